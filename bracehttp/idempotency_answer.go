@@ -1,0 +1,90 @@
+package bracehttp
+
+import (
+	"maps"
+	"net/http"
+
+	"github.com/brace-go/brace/dedup"
+)
+
+var (
+	problemConflict = problem{
+		http.StatusConflict, "idempotency-conflict",
+		"A request with this Idempotency-Key is still running. Repeat it later with the same key.",
+	}
+	problemMismatch = problem{
+		http.StatusUnprocessableEntity, "idempotency-mismatch",
+		"This Idempotency-Key was used for a request with a different method, URL or body.",
+	}
+	problemStoreFailure = problem{
+		http.StatusServiceUnavailable, "idempotency-store-failure",
+		"The Idempotency-Key could not be checked, so this request was not run. Repeat it with the same key.",
+	}
+	problemNotCommitted = problem{
+		http.StatusServiceUnavailable, "idempotency-store-failure",
+		"The request may not have been committed. Repeat it with the same Idempotency-Key.",
+	}
+	problemCanceled = problem{
+		http.StatusServiceUnavailable, "idempotency-canceled",
+		"The request was canceled, or ran out of time, before it was run. Repeat it with the same Idempotency-Key.",
+	}
+
+	// These two are 500 because clients take a 4xx to mean that nothing happened.
+	problemOutcomeUnknown = problem{
+		http.StatusInternalServerError, "idempotency-outcome-unknown",
+		"The first request with this Idempotency-Key was interrupted and may have taken effect. It will not be run again.",
+	}
+	problemAnswerTooLarge = problem{
+		http.StatusInternalServerError, "idempotency-answer-too-large",
+		"The request with this Idempotency-Key was run, but its answer was too large to keep. It will not be run again.",
+	}
+)
+
+func answerWithoutRunning(w http.ResponseWriter, result dedup.Result) {
+	switch result.Outcome {
+	case dedup.Replayed:
+		replayAnswer(w, result.Value)
+	case dedup.Conflict:
+		askToRetry(w, problemConflict)
+	case dedup.Mismatch:
+		forbidRetry(w, problemMismatch)
+	case dedup.Unknown:
+		forbidRetry(w, problemOutcomeUnknown)
+	case dedup.Canceled:
+		askToRetry(w, problemCanceled)
+	default:
+		askToRetry(w, problemStoreFailure)
+	}
+}
+
+func replayAnswer(w http.ResponseWriter, stored []byte) {
+	h := w.Header()
+	if len(stored) == 0 {
+		h.Set("Idempotent-Replayed", "true")
+		forbidRetry(w, problemAnswerTooLarge)
+		return
+	}
+	answer, err := decodeAnswer(stored)
+	if err != nil {
+		// During a roll-out, a retry may reach a release that can read it.
+		askToRetry(w, problemStoreFailure)
+		return
+	}
+	maps.Copy(h, answer.header)
+	h.Set("Idempotent-Replayed", "true")
+	if answer.status >= http.StatusBadRequest {
+		h.Set("X-Should-Retry", "false") // every retry would get this same error
+	}
+	w.WriteHeader(answer.status)
+	_, _ = w.Write(answer.body)
+}
+
+func askToRetry(w http.ResponseWriter, p problem) {
+	w.Header().Set("Retry-After", "1")
+	writeProblem(w, p)
+}
+
+func forbidRetry(w http.ResponseWriter, p problem) {
+	w.Header().Set("X-Should-Retry", "false")
+	writeProblem(w, p)
+}

@@ -1,0 +1,96 @@
+package dedup_test
+
+import (
+	"context"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/brace-go/brace/dedup"
+	"github.com/brace-go/brace/dedup/storetest"
+)
+
+func TestMemoryStoreConforms(t *testing.T) {
+	storetest.Run(t, storetest.Config{Store: dedup.NewMemoryStore(dedup.MemoryConfig{})})
+}
+
+func TestFullMemoryStoreRefusesNewKeysAndKeepsOldOnes(t *testing.T) {
+	for name, cfg := range map[string]dedup.MemoryConfig{
+		"records": {MaxRecords: 3},
+		"bytes":   {MaxBytes: 4400},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				runner := dedup.NewRunner(dedup.NewMemoryStore(cfg), dedup.Config{TTL: time.Hour})
+				receipt := strings.Repeat("r", 1000)
+				for _, key := range []string{"a", "b", "c"} {
+					_, err := runner.Do(t.Context(), order(key), returns(receipt))
+					require.NoError(t, err)
+					time.Sleep(time.Minute)
+				}
+
+				_, err := runner.Do(t.Context(), order("d"), mustNotRun(t))
+				assert.ErrorIs(t, err, dedup.ErrStoreFailure)
+				assert.ErrorIs(t, err, dedup.ErrStoreFull)
+				assertReplays(t, runner, "a", receipt)
+
+				time.Sleep(57 * time.Minute) // only a has expired
+				_, err = runner.Do(t.Context(), order("d"), returns(receipt))
+				assert.NoError(t, err)
+				_, err = runner.Do(t.Context(), order("e"), mustNotRun(t))
+				assert.ErrorIs(t, err, dedup.ErrStoreFull)
+				assertReplays(t, runner, "b", receipt)
+			})
+		})
+	}
+}
+
+func TestResultThatDoesNotFitTheStoreIsRecordedAsDone(t *testing.T) {
+	runner := dedup.NewRunner(dedup.NewMemoryStore(dedup.MemoryConfig{MaxBytes: 1024}), dedup.Config{})
+	first, err := runner.Do(t.Context(), order("k"), returns(strings.Repeat("r", 2000)))
+	require.NoError(t, err)
+	assert.Len(t, first.Value, 2000)
+	assert.Equal(t, dedup.Executed, first.Outcome)
+
+	_, err = runner.Do(t.Context(), order("k"), mustNotRun(t))
+	assert.ErrorIs(t, err, dedup.ErrResultTooLarge)
+}
+
+func TestReleasedKeysGiveTheirRoomBack(t *testing.T) {
+	runner := dedup.NewRunner(dedup.NewMemoryStore(dedup.MemoryConfig{MaxRecords: 1, MaxBytes: 1024}), dedup.Config{})
+	for i := range 100 {
+		_, err := runner.Do(t.Context(), order(strconv.Itoa(i)), func(ctx context.Context) ([]byte, error) {
+			dedup.Release(ctx)
+			return nil, nil
+		})
+		require.NoError(t, err)
+	}
+}
+
+func TestFullMemoryStoreHoldsNoMoreThanMaxBytes(t *testing.T) {
+	const maxBytes = 8 << 20
+	liveHeap := func() int {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		return int(m.HeapAlloc)
+	}
+	for _, size := range []int{0, 100, 5000} {
+		before := liveHeap()
+		runner := dedup.NewRunner(dedup.NewMemoryStore(dedup.MemoryConfig{MaxBytes: maxBytes}), dedup.Config{})
+		work := returns(strings.Repeat("r", size))
+		var err error
+		for i := 0; err == nil && i < maxBytes/100; i++ {
+			_, err = runner.Do(t.Context(), order(strconv.Itoa(i)), work)
+		}
+		require.ErrorIs(t, err, dedup.ErrStoreFull)
+		assert.Less(t, liveHeap()-before, maxBytes, "results of %d bytes", size)
+		runtime.KeepAlive(runner)
+	}
+}
