@@ -123,7 +123,7 @@ func (h *idempotentHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		// The commit failed, so success would be a lie. A refusal is still true.
 		askToRetry(w, problemNotCommitted)
 	default:
-		held.send()
+		held.send(result.Outcome == dedup.Executed)
 	}
 }
 

@@ -111,12 +111,14 @@ func (h *heldResponse) finish() []byte {
 }
 
 // send gives the client whatever it has not had yet. It follows finish.
-func (h *heldResponse) send() {
+func (h *heldResponse) send(recorded bool) {
 	switch {
 	case h.streaming():
 		maps.Copy(h.w.Header(), h.header) // the trailers
-	case h.overflow:
+	case h.overflow && recorded:
 		forbidRetry(h.w, problemAnswerTooLarge)
+	case h.overflow:
+		h.w.WriteHeader(h.status) // rolled back: the status is what matters
 	default:
 		h.sendHeld()
 	}
