@@ -1,0 +1,101 @@
+package brace
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// BudgetConfig configures a [Budget].
+type BudgetConfig struct {
+	// Ratio is how many retries one success earns; at most 1. Default 0.2.
+	Ratio float64 `json:"ratio" yaml:"ratio"`
+	// Reserve is how many retries a quiet client may make without earning
+	// them. It grows back over 30 seconds. Successes can save up ten times as
+	// many. At most 1,000,000. Default 10.
+	Reserve int `json:"reserve" yaml:"reserve"`
+	// Unlimited allows every retry, and with it retry storms.
+	Unlimited bool `json:"unlimited" yaml:"unlimited"`
+}
+
+// Validate reports each field that is out of range.
+func (c BudgetConfig) Validate() error {
+	return errors.Join(
+		share("BudgetConfig.Ratio", c.Ratio),
+		want(c.Reserve >= 0 && c.Reserve <= 1e6, "BudgetConfig.Reserve", c.Reserve, "0 (the default) to 1,000,000"),
+	)
+}
+
+// A Budget keeps retries, or hedges, to a share of the successful calls, so
+// that they dry up when they would only add to an outage. Policies can share one.
+type Budget struct {
+	earned, reserve, full int64 // in units of oneRetry
+	unlimited             bool
+
+	balance atomic.Int64
+
+	mu       sync.Mutex // held to refill and spend
+	refilled time.Time
+}
+
+const (
+	oneRetry      = 1_000_000
+	reserveRefill = 30 * time.Second
+)
+
+// NewBudget returns a budget that starts with its reserve. It panics if cfg is
+// not valid.
+func NewBudget(cfg BudgetConfig) *Budget {
+	must(cfg.Validate())
+	b := &Budget{
+		earned:    int64(math.Ceil(cmp.Or(cfg.Ratio, 0.2) * oneRetry)),
+		reserve:   int64(cmp.Or(cfg.Reserve, 10)) * oneRetry,
+		unlimited: cfg.Unlimited,
+	}
+	b.full = 10 * b.reserve
+	b.balance.Store(b.reserve)
+	return b
+}
+
+// Left returns how many retries the budget would allow now, or -1 if it is
+// unlimited.
+func (b *Budget) Left() int {
+	if b.unlimited {
+		return -1
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return int(min(b.refill(), b.full) / oneRetry)
+}
+
+// earn only reads while the budget is full, as it is on a healthy dependency.
+func (b *Budget) earn() {
+	if b.balance.Load() < b.full {
+		b.balance.Add(b.earned)
+	}
+}
+
+func (b *Budget) spend() bool {
+	if b.unlimited {
+		return true
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.refill() < oneRetry {
+		return false
+	}
+	b.balance.Add(-oneRetry)
+	return true
+}
+
+// refill grows the reserve back for the time passed, and returns the balance.
+func (b *Budget) refill() int64 {
+	now := time.Now()
+	passed := min(max(now.Sub(b.refilled), 0), reserveRefill)
+	b.refilled = now
+	grown := int64(float64(b.reserve) * float64(passed) / float64(reserveRefill))
+	return b.balance.Add(max(min(grown, b.reserve-b.balance.Load()), 0))
+}

@@ -1,0 +1,102 @@
+package brace
+
+import (
+	"context"
+	"time"
+)
+
+// A call is one Do on its way through a chain. It is passed by value, and four
+// words keep it in registers.
+type call struct {
+	at        *link // the running layer; nil if it is used alone
+	fn        func(context.Context) error
+	scope     *scope
+	swallowed *error // where a Fallback leaves the error that it hid; may be nil
+}
+
+func begin(ctx context.Context, fn func(context.Context) error) call {
+	return call{fn: fn, scope: scopeOf(ctx)}
+}
+
+// through runs all of ch, then fn.
+func (c call) through(ctx context.Context, ch chain) error {
+	if len(ch) == 0 {
+		return c.invoke(ctx)
+	}
+	c.at = &ch[0]
+	return c.at.layer.run(ctx, c)
+}
+
+// next runs the layers inside the running one, then fn.
+func (c call) next(ctx context.Context) error {
+	if c.at == nil || c.at.inner == nil {
+		return c.invoke(ctx)
+	}
+	c.at = c.at.inner
+	return c.at.layer.run(ctx, c)
+}
+
+func (c call) invoke(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return c.refuse(ctx, &Error{Reason: err})
+	}
+	err := c.fn(ctx)
+	if err != nil && c.scope.watch != nil && VerdictOf(err).GaveUp {
+		c.scope.watch.noteGiveUp()
+	}
+	return err
+}
+
+// rescope changes the scope for the layers inside and for fn.
+func (c call) rescope(ctx context.Context, s scope) (context.Context, call) {
+	c.scope = &s
+	return context.WithValue(ctx, scopeKey{}, c.scope), c
+}
+
+// finish frees what the running layer held for the attempt, unless [Open] is
+// about to return a result that still needs it.
+func (c call) finish(free func()) {
+	if c.scope.hold == nil || !c.scope.hold.keep(free) {
+		free()
+	}
+}
+
+func (c call) reporter() *reporter {
+	if c.at == nil {
+		return nil
+	}
+	return c.at.reporter
+}
+
+// refuse completes and reports e as a refusal: fn did not run.
+func (c call) refuse(ctx context.Context, e *Error) error {
+	e.Dependency = c.reporter().name()
+	e.verdict = Verdict{Outcome: Neutral, NotSent: true, Retry: e.verdict.Retry, After: e.RetryAfter}
+	c.reporter().emit(ctx, Event{Kind: EventRefusal, Reason: label(e.Reason), Err: e})
+	return e
+}
+
+// explain puts a reason in front of err, and keeps what err says of the call.
+func (c call) explain(reason, err error) *Error {
+	v := VerdictOf(err)
+	return &Error{
+		Dependency: c.reporter().name(),
+		Reason:     reason,
+		Err:        err,
+		Attempts:   attemptsOf(err),
+		RetryAfter: v.After,
+		verdict:    v,
+	}
+}
+
+// ended is ctx.Err, except that it does not wait for the context's timer: a
+// socket with the same deadline often fails first.
+func ended(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= 0 {
+		return context.DeadlineExceeded
+	}
+	return nil
+}

@@ -1,0 +1,58 @@
+package brace
+
+import (
+	"context"
+	"time"
+)
+
+// An Observer is told what a [Dependency] or [Group] does. It runs on the
+// call's goroutine with no lock held, so it must be quick, and safe for
+// concurrent use. ctx is the call's, if a call caused the event.
+type Observer func(ctx context.Context, e Event)
+
+// EventKind says what an [Event] reports. Later releases may add kinds.
+type EventKind uint8
+
+// The kinds of event, each with the fields that it sets.
+const (
+	EventCall          EventKind = iota // a call ended: Outcome, Duration, Reason, Err
+	EventAttempt                        // fn returned: Attempt, Outcome, Duration, Reason, Err
+	EventRetry                          // Attempt failed with Err and Reason; the next follows after Duration
+	EventRetryWithheld                  // Attempt failed with Err; none follows, for Reason
+	EventTimeout                        // Attempt ran out of its Duration: Err
+	EventRefusal                        // fn was not run: Reason, Err
+	EventWouldRefuse                    // as EventRefusal, but the policy only observes: Reason
+	EventQueued                         // a call got its bulkhead permit after waiting for Duration
+	EventStateChange                    // the breaker moved: From, To
+	EventFallback                       // a fallback ran because of Err and Reason: its own Outcome
+	EventHedge                          // a hedge was sent after Duration
+	EventHedgeWithheld                  // a hedge was due, but not sent, for Reason
+	EventFleetLost                      // the breaker cannot reach its fleet, and carries on alone: Err
+	EventFleetRejoined                  // it can again
+
+	eventKinds
+)
+
+func (k EventKind) String() string {
+	return enumName(k, "call", "attempt", "retry", "retry_withheld", "timeout", "refusal", "would_refuse",
+		"queued", "state_change", "fallback", "hedge", "hedge_withheld", "fleet_lost", "fleet_rejoined")
+}
+
+// An Event is one thing that happened. Fields that its Kind does not set are zero.
+type Event struct {
+	Kind       EventKind
+	Dependency string
+	Member     string // in a Group, the key passed to For; unbounded, so no metric label
+	Attempt    int    // from 1
+	Duration   time.Duration
+	Outcome    Outcome
+	From, To   State
+	Err        error
+
+	// Reason is a name from a small fixed set, fit for a metric label: timeout,
+	// no_time_left, retries_exhausted, budget_exhausted, pause_too_long,
+	// not_retryable, already_retried, breaker_open, bulkhead_full, overloaded,
+	// rate_limited, key_required, canceled, deadline_exceeded, or error for any
+	// other. It is empty if there was no error.
+	Reason string
+}

@@ -1,0 +1,111 @@
+package brace
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+)
+
+const (
+	logEvery     = 10 * time.Second
+	maxLogTopics = 4096
+)
+
+// LogObserver returns an [Observer] that writes to logger. It logs every change
+// of a breaker's state or fleet. Other trouble is logged once in 10 seconds for
+// each dependency, kind and reason, with the number of events left out since the
+// last such line. Calls, attempts and waits are not logged.
+//
+// It never logs the text of an error from fn, which may hold a key or a body.
+func LogObserver(logger *slog.Logger) Observer {
+	must(want(logger != nil, "LogObserver's logger", "nil", "a logger, such as slog.Default()"))
+	l := &eventLog{logger: logger, topics: make(map[logTopic]logged)}
+	return l.observe
+}
+
+type eventLog struct {
+	logger *slog.Logger
+	mu     sync.Mutex
+	topics map[logTopic]logged
+}
+
+type logTopic struct {
+	dependency string
+	kind       EventKind
+	reason     string
+}
+
+type logged struct {
+	at      time.Time
+	leftOut int
+}
+
+func (l *eventLog) observe(ctx context.Context, e Event) {
+	level := slog.LevelWarn
+	switch e.Kind {
+	case EventCall, EventAttempt, EventQueued:
+		return
+	case EventRetry, EventHedge, EventFleetRejoined:
+		level = slog.LevelInfo
+	case EventStateChange:
+		if e.To != StateOpen {
+			level = slog.LevelInfo
+		}
+	}
+	if !l.logger.Enabled(ctx, level) {
+		return
+	}
+
+	attrs := append(make([]slog.Attr, 0, 6), slog.String("dependency", e.Dependency))
+	if e.Member != "" {
+		attrs = append(attrs, slog.String("member", e.Member))
+	}
+	switch e.Kind {
+	case EventStateChange:
+		attrs = append(attrs, slog.String("from", e.From.String()), slog.String("to", e.To.String()))
+	case EventFleetLost:
+		attrs = append(attrs, slog.Any("error", e.Err))
+	case EventFleetRejoined:
+	default:
+		leftOut, due := l.admit(logTopic{e.Dependency, e.Kind, e.Reason})
+		if !due {
+			return
+		}
+		attrs = append(appendDetails(attrs, e), slog.Int("suppressed", leftOut))
+	}
+	l.logger.LogAttrs(ctx, level, "brace: "+e.Kind.String(), attrs...)
+}
+
+func appendDetails(attrs []slog.Attr, e Event) []slog.Attr {
+	if e.Reason != "" {
+		attrs = append(attrs, slog.String("reason", e.Reason))
+	}
+	if e.Attempt != 0 {
+		attrs = append(attrs, slog.Int("attempt", e.Attempt))
+	}
+	if e.Duration != 0 {
+		attrs = append(attrs, slog.Duration("duration", e.Duration))
+	}
+	return attrs
+}
+
+// admit reports whether topic is due for a line. Topics past the table's limit
+// share one allowance.
+func (l *eventLog) admit(topic logTopic) (leftOut int, due bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	last, ok := l.topics[topic]
+	if !ok && len(l.topics) >= maxLogTopics {
+		topic = logTopic{}
+		last = l.topics[topic]
+	}
+	now := time.Now()
+	if now.Sub(last.at).Abs() < logEvery {
+		last.leftOut++
+		l.topics[topic] = last
+		return 0, false
+	}
+	l.topics[topic] = logged{at: now}
+	return last.leftOut, true
+}

@@ -1,0 +1,74 @@
+package brace
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+)
+
+// RetryConfig configures a [Retry].
+type RetryConfig struct {
+	// MaxAttempts counts the first attempt too. Default 3.
+	MaxAttempts int `json:"max_attempts" yaml:"max_attempts"`
+	// BaseDelay is where the backoff starts. Default 100 ms.
+	BaseDelay time.Duration `json:"base_delay" yaml:"base_delay"`
+	// MaxDelay is where it stops growing. Default 5 s.
+	MaxDelay time.Duration `json:"max_delay" yaml:"max_delay"`
+	// Jitter spreads the delays. Default [FullJitter].
+	Jitter Jitter `json:"jitter" yaml:"jitter"`
+	// BackOff replaces the three fields above with any cenkalti/backoff
+	// strategy. It must return a new one for each call that fails.
+	BackOff func() backoff.BackOff `json:"-" yaml:"-"`
+	// MaxRetryAfter is the longest pause that a dependency can ask for and still
+	// be retried. Default 30 s.
+	MaxRetryAfter time.Duration `json:"max_retry_after" yaml:"max_retry_after"`
+	// RetryIf picks the errors to retry, among those not marked [NotRetryable].
+	// Default: all but unknown hosts and bad certificates. See [IsTransient].
+	RetryIf func(error) bool `json:"-" yaml:"-"`
+	// Budget limits retries across calls. Default: one of its own, with a zero
+	// [BudgetConfig].
+	Budget *Budget `json:"-" yaml:"-"`
+	// Persistent also retries refusals, and errors that an inner Retry gave up
+	// on. Attempts then multiply, so keep it for a slow loop around a whole job.
+	Persistent bool `json:"persistent" yaml:"persistent"`
+	// Disabled passes every call straight through, as one attempt does.
+	Disabled bool `json:"disabled" yaml:"disabled"`
+}
+
+// Validate reports each field that is out of range.
+func (c RetryConfig) Validate() error {
+	return errors.Join(
+		notNegative("RetryConfig.MaxAttempts", c.MaxAttempts),
+		notNegative("RetryConfig.BaseDelay", c.BaseDelay),
+		notNegative("RetryConfig.MaxDelay", c.MaxDelay),
+		atMost("RetryConfig.BaseDelay", c.BaseDelay, "MaxDelay", c.MaxDelay),
+		c.Jitter.validate("RetryConfig.Jitter"),
+		notNegative("RetryConfig.MaxRetryAfter", c.MaxRetryAfter),
+	)
+}
+
+func (c RetryConfig) withDefaults() RetryConfig {
+	c.MaxAttempts = cmp.Or(c.MaxAttempts, 3)
+	c.Disabled = c.Disabled || c.MaxAttempts == 1
+	c.MaxDelay = cmp.Or(c.MaxDelay, max(5*time.Second, c.BaseDelay))
+	c.BaseDelay = cmp.Or(c.BaseDelay, min(100*time.Millisecond, c.MaxDelay))
+	c.MaxRetryAfter = cmp.Or(c.MaxRetryAfter, 30*time.Second)
+	if c.RetryIf == nil {
+		c.RetryIf = notFutile
+	}
+	if c.Budget == nil {
+		c.Budget = NewBudget(BudgetConfig{})
+	}
+	return c
+}
+
+func (c *RetryConfig) newBackOff() backoff.BackOff {
+	if c.BackOff == nil {
+		return c.Jitter.BackOff(c.BaseDelay, c.MaxDelay)
+	}
+	b := c.BackOff()
+	b.Reset()
+	return b
+}
