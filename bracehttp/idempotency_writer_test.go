@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"strconv"
 	"strings"
@@ -25,9 +26,7 @@ func TestIdempotencyReplayDropsPrivateHeadersAndKeepsTheOthers(t *testing.T) {
 	withKeyedServer(t, func(t *testing.T, s *keyedServer) {
 		s.start(func(w http.ResponseWriter, r *http.Request) {
 			for _, h := range []http.Header{private, public, {"set-cookie": {"raw=1"}, "Connection": {"x-hop"}, "X-Hop": {"1"}}} {
-				for name, values := range h {
-					w.Header()[name] = values
-				}
+				maps.Copy(w.Header(), h)
 			}
 			echoCharge(w, r)
 			w.Header().Set("X-Too-Late", "1")

@@ -95,9 +95,9 @@ func TestKeyRunsAgainOnlyAfterADay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		runner := dedup.NewRunner(nil, dedup.Config{})
 		_, _ = runner.Do(t.Context(), order("k"), returns("first"))
-		time.Sleep(24*time.Hour - 1)
+		time.Sleep(24*time.Hour - time.Nanosecond)
 		assertReplays(t, runner, "k", "first")
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		_, _ = runner.Do(t.Context(), order("k"), returns("second"))
 		assertReplays(t, runner, "k", "second")
 	})
