@@ -14,27 +14,22 @@ var errNoValue = errors.New("brace: the policy returned nil, but no attempt prod
 // supply one. The attempt's context ends when fn returns: for results that are
 // read later, use [Open].
 func Get[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error)) (T, error) {
-	var result struct {
+	last := struct {
 		value T
-		ok    bool
 		err   error
-	}
+	}{err: errNoValue}
 	c := begin(ctx, func(ctx context.Context) error {
-		v, err := fn(ctx)
-		if err == nil {
-			result.value, result.ok = v, true
-		}
-		result.err = err
-		return err
+		last.value, last.err = fn(ctx)
+		return last.err
 	})
-	c.swallowed = &result.err
+	c.swallowed = &last.err
 
 	err := c.through(ctx, linksOf(p))
-	if err == nil && result.ok {
-		return result.value, nil
+	if err == nil && last.err == nil {
+		return last.value, nil
 	}
 	var zero T
-	return zero, cmp.Or(err, result.err, errNoValue)
+	return zero, cmp.Or(err, last.err)
 }
 
 // Open is [Get] for results that outlive fn, such as a response body, rows or a
@@ -89,6 +84,16 @@ func (h *hold) keep(free func()) bool {
 		h.kept = append(h.kept, free)
 	}
 	return h.keeping
+}
+
+// drop frees what was kept for a success that a policy then turned into a failure.
+func (h *hold) drop() {
+	h.mu.Lock()
+	keeping := h.keeping
+	h.mu.Unlock()
+	if keeping {
+		h.release()
+	}
 }
 
 // release frees under the lock, so that everything is free when any caller

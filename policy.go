@@ -98,9 +98,13 @@ func linksOf(p Policy) chain {
 type foreign struct{ policy Policy }
 
 func (f foreign) run(ctx context.Context, c call) error {
-	return f.policy.Do(ctx, func(ctx context.Context) error {
+	err := f.policy.Do(ctx, func(ctx context.Context) error {
 		c := c
 		c.scope = scopeOf(ctx) // the policy may have changed it
 		return c.next(ctx)
 	})
+	if err != nil && c.scope.hold != nil {
+		c.scope.hold.drop()
+	}
+	return err
 }
