@@ -136,3 +136,10 @@ func (l *eventLog) of(kind brace.EventKind) (events []brace.Event) {
 	}
 	return events
 }
+
+// yielding gives fn a result.
+func yielding[T any](v T, fn callee) func(context.Context) (T, error) {
+	return func(ctx context.Context) (T, error) { return v, fn(ctx) }
+}
+
+var passThrough = brace.PolicyFunc(func(ctx context.Context, fn callee) error { return fn(ctx) })

@@ -1,0 +1,66 @@
+package brace_test
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/brace-go/brace"
+)
+
+func TestDeadlineBoundsAllAttemptsTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{Timeout: time.Second, Deadline: 1500 * ms})
+		took, err := timed(func() error { return d.Do(t.Context(), hang) })
+		assert.Equal(t, 1500*ms, took)
+		assert.ErrorIs(t, err, brace.ErrNoTimeLeft)
+		assert.Equal(t, 2, details(t, err).Attempts)
+		assert.Equal(t, brace.Failure, brace.VerdictOf(err).Outcome)
+	})
+}
+
+func TestDeadlineNeverExtendsTheCallers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		deadline := brace.NewDeadline(time.Minute)
+		assert.Equal(t, time.Minute, timeLeftIn(t.Context(), deadline))
+		assert.Equal(t, time.Second, timeLeftIn(within(t, time.Second), deadline))
+		_ = brace.NewDeadline(3*time.Second).Do(t.Context(), func(ctx context.Context) error {
+			time.Sleep(time.Second)
+			assert.Equal(t, 2*time.Second, timeLeftIn(ctx, deadline), "a nested call")
+			return nil
+		})
+	})
+}
+
+func TestDeadlineReservesTimeForAFallback(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, p := range []brace.Policy{
+			brace.NewDeadline(time.Minute).WithReserve(200 * ms),
+			newDependency(t, brace.Config{Reserve: 200 * ms}),
+		} {
+			var left time.Duration
+			fallback := brace.NewFallback(func(ctx context.Context, _ error) error {
+				left = timeLeftIn(ctx, brace.Chain())
+				return nil
+			})
+			assert.NoError(t, brace.Chain(fallback, p).Do(within(t, time.Second), hang))
+			assert.Equal(t, 200*ms, left)
+		}
+		assert.Zero(t, timeLeftIn(t.Context(), newDependency(t, brace.Config{Reserve: time.Second, DisableTimeout: true})))
+	})
+}
+
+func TestDeadlineRefusesACallWithTooLittleLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		deadline := brace.NewDeadline(time.Minute).WithMinTimeLeft(100 * ms).WithReserve(50 * ms)
+		assert.NoError(t, deadline.Do(within(t, 150*ms), succeed))
+		for _, left := range []time.Duration{149 * ms, 10 * ms, -time.Hour} {
+			err := deadline.Do(within(t, left), explode)
+			assert.ErrorIs(t, err, brace.ErrNoTimeLeft)
+			assert.True(t, brace.NotSent(err))
+		}
+	})
+}

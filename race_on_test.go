@@ -1,0 +1,5 @@
+//go:build race
+
+package brace_test
+
+const raceDetector = true
