@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 
 	"github.com/brace-go/brace/dedup"
@@ -12,40 +11,35 @@ import (
 
 // IdempotencyConfig configures [Idempotency].
 type IdempotencyConfig struct {
-	// Store keeps the records. Nil means a new default [dedup.MemoryStore], which
-	// covers only this process, until it restarts.
+	// Store keeps the records. Default: a new [dedup.MemoryStore], which covers
+	// only this process, until it restarts.
 	Store dedup.Store `json:"-" yaml:"-"`
 	// Scope names the authenticated caller, so that one is never given another's
-	// answer. It is required, and a keyed request for which it returns "" is
-	// refused. A service with a single caller can return a constant.
+	// answer. A keyed request for which it returns "" is refused. A service with a
+	// single caller can return a constant. Required.
 	Scope func(*http.Request) string `json:"-" yaml:"-"`
 	// RequireKey refuses a request that has no key, unless its method is
-	// idempotent anyway. False lets such a request through, unprotected.
+	// idempotent anyway. Default: such a request goes through, unprotected.
 	RequireKey bool `json:"require_key" yaml:"require_key"`
 	// MaxRequestBytes is the size of the largest body of a keyed request, which
-	// is read into memory before the handler runs. Zero means 1 MiB.
+	// is read into memory before the handler runs. Default 1 MiB.
 	MaxRequestBytes int64 `json:"max_request_bytes" yaml:"max_request_bytes"`
 	// Fingerprint returns what a repeat must match besides its method, path and
 	// query: for example the body in canonical form, or with a header that
-	// changes its meaning. It must not modify body. Nil means the body's bytes.
+	// changes its meaning. It must not modify body. Default: the body's bytes.
 	Fingerprint func(r *http.Request, body []byte) []byte `json:"-" yaml:"-"`
 	// Dedup sets how long answers are kept, how large they may be, the handler's
-	// time limit and the observer. Its zero value is the default.
+	// time limit and the observer. Default: those of a zero [dedup.Config].
 	Dedup dedup.Config `json:"dedup" yaml:"dedup"`
 }
 
-// Validate reports the first field that is missing or out of range.
+// Validate reports each field that is missing or out of range.
 func (c IdempotencyConfig) Validate() error {
-	if c.Scope == nil {
-		return errors.New("bracehttp: IdempotencyConfig.Scope is nil; want a function that names the caller")
-	}
-	if c.MaxRequestBytes < 0 {
-		return fmt.Errorf("bracehttp: IdempotencyConfig.MaxRequestBytes is %d; want 0 (the default) or more", c.MaxRequestBytes)
-	}
-	if err := c.Dedup.Validate(); err != nil {
-		return fmt.Errorf("bracehttp: IdempotencyConfig.Dedup: %w", err)
-	}
-	return nil
+	return errors.Join(
+		want(c.Scope != nil, "IdempotencyConfig.Scope", "nil", "a function that names the caller"),
+		notNegative("IdempotencyConfig.MaxRequestBytes", c.MaxRequestBytes),
+		c.Dedup.Validate(),
+	)
 }
 
 // Idempotency returns middleware that runs a handler at most once for each
@@ -70,9 +64,7 @@ func (c IdempotencyConfig) Validate() error {
 //	500  the first request's outcome is unknown, or its answer was too large to keep
 //	503  the store is down or full; with Retry-After
 func Idempotency(cfg IdempotencyConfig) func(http.Handler) http.Handler {
-	if err := cfg.Validate(); err != nil {
-		panic(err)
-	}
+	must(cfg.Validate())
 	cfg.MaxRequestBytes = cmp.Or(cfg.MaxRequestBytes, 1<<20)
 	cfg.Dedup.MaxResultBytes = cmp.Or(cfg.Dedup.MaxResultBytes, dedup.DefaultMaxResultBytes)
 	runner := dedup.NewRunner(cfg.Store, cfg.Dedup)
@@ -130,12 +122,6 @@ func (h *idempotentHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 var errHandlerFailed = errors.New("the handler answered with a server error")
 
 func (h *idempotentHandler) covers(r *http.Request) bool {
-	keyed := len(r.Header.Values("Idempotency-Key")) > 0
-	switch r.Method {
-	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
-		return false
-	case http.MethodPut, http.MethodDelete:
-		return keyed
-	}
-	return keyed || h.cfg.RequireKey
+	keyed := len(r.Header.Values(headerKey)) > 0
+	return !readOnly(r.Method) && (keyed || h.cfg.RequireKey && !idempotent(r.Method))
 }

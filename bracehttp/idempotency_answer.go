@@ -60,7 +60,7 @@ func answerWithoutRunning(w http.ResponseWriter, result dedup.Result) {
 func replayAnswer(w http.ResponseWriter, stored []byte) {
 	h := w.Header()
 	if len(stored) == 0 {
-		h.Set("Idempotent-Replayed", "true")
+		h.Set(headerReplayed, "true")
 		forbidRetry(w, problemAnswerTooLarge)
 		return
 	}
@@ -71,20 +71,20 @@ func replayAnswer(w http.ResponseWriter, stored []byte) {
 		return
 	}
 	maps.Copy(h, answer.header)
-	h.Set("Idempotent-Replayed", "true")
+	h.Set(headerReplayed, "true")
 	if answer.status >= http.StatusBadRequest {
-		h.Set("X-Should-Retry", "false") // every retry would get this same error
+		h.Set(headerShouldRetry, "false") // every retry would get this same error
 	}
 	w.WriteHeader(answer.status)
 	_, _ = w.Write(answer.body)
 }
 
 func askToRetry(w http.ResponseWriter, p problem) {
-	w.Header().Set("Retry-After", "1")
+	w.Header().Set(headerRetryAfter, "1")
 	writeProblem(w, p)
 }
 
 func forbidRetry(w http.ResponseWriter, p problem) {
-	w.Header().Set("X-Should-Retry", "false")
+	w.Header().Set(headerShouldRetry, "false")
 	writeProblem(w, p)
 }

@@ -20,7 +20,7 @@ func (h *idempotentHandler) identify(w http.ResponseWriter, r *http.Request) (de
 	refuse := func(status int, code, detail string) (dedup.Request, *problem) {
 		return dedup.Request{}, &problem{Status: status, Code: code, Detail: detail}
 	}
-	lines := r.Header.Values("Idempotency-Key")
+	lines := r.Header.Values(headerKey)
 	if len(lines) == 0 {
 		return refuse(http.StatusBadRequest, "idempotency-key-missing", "This request needs an Idempotency-Key header.")
 	}

@@ -1,0 +1,163 @@
+package bracehttp
+
+import (
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"net/http/httptrace"
+	"strings"
+	"sync/atomic"
+
+	"github.com/brace-go/brace"
+)
+
+// An attempt is one call of the Base. It holds by value all that a successful
+// one needs, so that they cost one allocation.
+type attempt struct {
+	*exchange
+	ctx    context.Context // the policy's
+	stream *stream         // nil unless the caller opted in
+	out    http.Request
+	resp   *http.Response
+
+	trace            httptrace.ClientTrace
+	dialing, gotConn atomic.Bool
+
+	key, timeLeft [1]string // header values
+	response      responseBody
+}
+
+var errNoResponse = errors.New("bracehttp: the Base returned neither a response nor an error")
+
+// try is the function that the policy runs. A response that is not a success
+// becomes an error, and is read into memory so that it holds nothing.
+func (x *exchange) try(ctx context.Context) (*attempt, error) {
+	body, err := x.body.open()
+	if err != nil {
+		return nil, brace.Mark(err, cannotRun)
+	}
+	a := &attempt{exchange: x, ctx: ctx}
+	a.prepare(body)
+
+	v, err := a.send()
+	if err == nil && v.Outcome == brace.Success && v.Retry != brace.Retryable {
+		a.stream.keep()
+		return a, nil
+	}
+	if err == nil {
+		a.resp.Body = drain(a.resp, x.cfg.MaxErrorBytes, x.cfg.DrainTimeout)
+		err = &StatusError{StatusCode: a.resp.StatusCode, attempt: a}
+	}
+	a.stream.end()
+	if !x.body.rewind() {
+		v.Retry = brace.NotRetryable
+	}
+	return nil, brace.Mark(err, v)
+}
+
+// prepare makes the outgoing request, and leaves the caller's as it was.
+func (a *attempt) prepare(body io.ReadCloser) {
+	ctx, limit := a.ctx, a.ctx
+	if idle, ok := streamingOf(ctx); ok {
+		ctx, a.stream = newStream(ctx, a.req.Context(), idle)
+	}
+	if a.stream != nil || a.upgrading() {
+		limit = a.req.Context() // the server must not end these with the attempt
+	}
+	if key, ok := brace.IdempotencyKey(ctx); ok {
+		ctx = brace.WithIdempotencyKey(ctx, "") // a call that the Base makes is another operation
+		if a.mayAddKey {
+			a.key[0] = key
+			a.addedKey.Store(true)
+		}
+	}
+	a.trace.GetConn = func(string) { a.dialing.Store(true) }
+	a.trace.GotConn = func(httptrace.GotConnInfo) { a.gotConn.Store(true) }
+
+	a.out = *a.req.WithContext(httptrace.WithClientTrace(ctx, &a.trace))
+	a.out.Body = body
+	a.out.Header = make(http.Header, len(a.req.Header)+2)
+	maps.Copy(a.out.Header, a.req.Header)
+	if a.key[0] != "" {
+		a.out.Header[a.cfg.KeyHeader] = a.key[:]
+	}
+	if deadline, ok := limit.Deadline(); ok && !a.cfg.DisableTimeLeft && !a.foreign {
+		a.timeLeft[0] = formatTimeLeft(deadline, a.req.Header)
+		a.out.Header[headerTimeLeft] = a.timeLeft[:]
+	}
+	if !readOnly(a.out.Method) {
+		preventReplay(&a.out)
+	}
+}
+
+// preventReplay keeps net/http from resending a keyed write by itself, once for
+// each idle connection and unseen by the policy. It does that unless the
+// request has a body that it cannot get again.
+func preventReplay(out *http.Request) {
+	_, keyed := out.Header[headerKey]
+	_, legacy := out.Header["X-Idempotency-Key"]
+	if !keyed && !legacy {
+		return
+	}
+	out.GetBody = nil
+	if out.Body == nil || out.Body == http.NoBody {
+		// Identity keeps the stand-in from being chunked. net/http drops a
+		// Content-Length from the map only under its canonical name.
+		out.Body, out.TransferEncoding = io.NopCloser(strings.NewReader("")), []string{"identity"}
+		out.Header["content-length"] = []string{"0"} //nolint:staticcheck // see above
+	}
+}
+
+// send calls the Base, and judges what came of it.
+func (a *attempt) send() (v brace.Verdict, err error) {
+	a.resp, err = a.cfg.Base.RoundTrip(&a.out) //nolint:bodyclose // the caller closes it, or drain does
+	if err == nil && a.resp == nil {
+		err = errNoResponse
+	}
+	keyed := a.ownKey || a.key[0] != ""
+	if err != nil {
+		a.resp, err = nil, a.stream.explain(err)
+		v = a.judgeError(err, keyed)
+	} else {
+		if a.resp.Body == nil {
+			a.resp.Body = http.NoBody // stubs leave it out, and http.Client lets them
+		}
+		v = judgeResponse(a.ctx, a.resp, a.out.Method, keyed, a.cfg.RetryStatuses)
+	}
+	if a.cfg.Classify != nil {
+		v = a.cfg.Classify(Attempt{Request: &a.out, Response: a.resp, Err: err, Verdict: v})
+	}
+	return v, err
+}
+
+// deliver returns the response of the attempt that succeeded. release follows
+// the end of its body.
+func (a *attempt) deliver(release func()) *http.Response {
+	a.resp.Request = a.asRequested()
+	a.response = responseBody{ReadCloser: a.resp.Body, attempt: a, release: release}
+	// After a 101 the connection is the caller's, and its body must stay writable.
+	if a.resp.Body == http.NoBody || a.resp.StatusCode == http.StatusSwitchingProtocols {
+		a.response.end()
+	} else {
+		a.resp.Body = &a.response
+	}
+	return a.resp
+}
+
+// asRequested returns the caller's request with the key that was added to it,
+// which is where the next hop of a redirect finds that key.
+func (a *attempt) asRequested() *http.Request {
+	if a.key[0] == "" {
+		return a.req
+	}
+	req := *a.req
+	req.Header = make(http.Header, len(a.req.Header)+1)
+	maps.Copy(req.Header, a.req.Header)
+	req.Header[a.cfg.KeyHeader] = a.key[:]
+	return &req
+}
+
+// discard closes the response of a hedged copy that lost.
+func (a *attempt) discard() { _ = a.resp.Body.Close() }

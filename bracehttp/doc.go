@@ -1,0 +1,42 @@
+// Package bracehttp puts brace's policies on HTTP calls, and carries deadlines,
+// retry decisions and idempotency keys from one service to the next.
+//
+// # Client
+//
+// [NewClient] returns an [net/http.Client] that runs each request through a
+// policy, and [NewTransport] a transport for a client or SDK that you have:
+//
+//	payments, err := brace.New(brace.Config{Name: "payments", Timeout: time.Second})
+//	...
+//	client := bracehttp.NewClient(payments)
+//
+// It repeats only what is safe to repeat:
+//
+//	Outcome of an attempt              Retried                      Breaker
+//	provably never sent; 429           any method                   failure
+//	timeout, broken connection, 503    idempotent method, or a key  failure
+//	409 with Retry-After, with a key   yes                          neutral
+//	other 5xx                          no                           failure
+//	other 4xx                          no                           success
+//	X-Should-Retry: false; a replay    no                           by status
+//	bad certificate, unknown host      no                           failure
+//
+// A key makes a POST safe only if the server honours it, so one is sent only if
+// the policy makes them ([brace.Config.SendKeys]) or the caller offers one
+// ([brace.WithIdempotencyKey], or the header itself).
+//
+// As in net/http, a response comes with a nil error whatever its status.
+// [ResponseError] makes an error of a failed one, and says why retrying stopped.
+// [Streaming] is for long responses, and [NewGroupTransport] for many hosts.
+//
+// # Server
+//
+// Outermost first:
+//
+//   - [Deadline] ends the request's context when its caller stops waiting.
+//   - [Shed] refuses what the server has no room for.
+//   - [RetryGuard] tells the caller not to retry what has been retried already.
+//   - [Idempotency] runs a handler at most once for each key.
+//
+// In a handler, [WriteError] answers for an outbound call that failed.
+package bracehttp

@@ -1,0 +1,54 @@
+package bracehttp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/brace-go/brace"
+)
+
+// ErrBodyTruncated ends the body of a failed response that could not be read in
+// full within [TransportConfig.MaxErrorBytes] and [TransportConfig.DrainTimeout].
+var ErrBodyTruncated = errors.New("bracehttp: the failed response's body was cut short")
+
+// StatusError is a response as an error. It is what policies and observers see
+// of a failed attempt, and [errors.As] finds it in a [ResponseError].
+type StatusError struct {
+	StatusCode int
+
+	attempt *attempt // nil unless a Transport made it for its policy
+}
+
+func (e *StatusError) Error() string {
+	return strings.TrimSpace(fmt.Sprintf("HTTP %d %s", e.StatusCode, http.StatusText(e.StatusCode)))
+}
+
+// failureKey finds a failed response's error in the context of its Request. The
+// body cannot carry it, since clients wrap that.
+type failureKey struct{ resp *http.Response }
+
+// ResponseError returns an error if resp is a failure or has a status of 400 or
+// more, and otherwise nil. It does not touch the body.
+//
+// The error holds a [*StatusError] and, if the policy stopped retrying, a
+// [*brace.Error] that says why. Return it from a function that runs under
+// another policy, or hand it to [WriteError]: it tells them whether the request
+// may be repeated, which an error of your own making would not.
+func ResponseError(resp *http.Response) error {
+	method, keyed := http.MethodPost, false // assume the worst of an unknown request
+	if req := resp.Request; req != nil {
+		if err, ok := req.Context().Value(failureKey{resp}).(error); ok {
+			return err
+		}
+		first, _ := firstHop(req)
+		method, keyed = first.Method, headerValue(first.Header, headerKey) != ""
+	}
+	if resp.StatusCode < http.StatusBadRequest {
+		return nil
+	}
+	v := judgeResponse(context.Background(), resp, method, keyed, defaultRetryStatuses)
+	return brace.Mark(&StatusError{StatusCode: resp.StatusCode}, v)
+}

@@ -1,0 +1,104 @@
+package bracehttp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/brace-go/brace"
+)
+
+// An exchange is one RoundTrip: what its attempts have in common.
+type exchange struct {
+	cfg  *TransportConfig
+	req  *http.Request
+	body requestBody
+
+	ownKey    bool // req has a key header, which wins
+	mayAddKey bool
+	foreign   bool // a redirect has left the host that the caller chose
+
+	// unsafe is set if the caller's request is a write without a key of the
+	// caller's, so that a second client.Do would be a second operation.
+	unsafe   bool
+	addedKey atomic.Bool
+}
+
+// newExchange also returns the context for the policy, with the right key on offer.
+func newExchange(cfg *TransportConfig, req *http.Request) (context.Context, *exchange) {
+	x := &exchange{cfg: cfg, req: req, body: newRequestBody(req, cfg.MaxReplayBytes)}
+	ctx := brace.WithoutInheritedKey(req.Context())
+	_, offered := brace.IdempotencyKey(ctx)
+	key := headerValue(req.Header, cfg.KeyHeader)
+	first, foreign := firstHop(req)
+
+	x.ownKey, x.foreign = key != "", foreign
+	x.unsafe = !idempotent(first.Method) && !x.ownKey && !offered
+	// A 301, 302 or 303 that turns a write into a GET starts another operation.
+	x.mayAddKey = !x.ownKey && !foreign && first.Method == req.Method
+	if x.mayAddKey && first != req {
+		key = headerValue(first.Header, cfg.KeyHeader)
+	}
+	if key != "" {
+		ctx = brace.WithIdempotencyKey(ctx, key)
+	}
+	return ctx, x
+}
+
+func (x *exchange) upgrading() bool { return len(x.req.Header["Upgrade"]) > 0 }
+
+// mayHedge allows only reads. A copy of a write gains nothing from a server
+// that honours keys, and the copy of a DELETE could win with a 404.
+func (x *exchange) mayHedge() bool {
+	_, streaming := streamingOf(x.req.Context())
+	return readOnly(x.req.Method) && x.body.once == nil && !streaming && !x.upgrading()
+}
+
+// fail returns what the caller gets for the policy's error: the response, if
+// the last attempt had one.
+func (x *exchange) fail(err error) (*http.Response, error) {
+	err = x.markForCaller(err)
+	ctx := x.req.Context()
+	var status *StatusError
+	if !errors.As(err, &status) || status.attempt == nil || status.attempt.exchange != x ||
+		errors.Is(ctx.Err(), context.Canceled) {
+		return nil, err
+	}
+	resp := status.attempt.resp
+	resp.Request = status.attempt.asRequested().WithContext(context.WithValue(ctx, failureKey{resp}, err))
+	return resp, nil
+}
+
+// markForCaller turns what err says of this RoundTrip into what holds for the
+// whole client.Do, which an outer Retry may be about to repeat.
+func (x *exchange) markForCaller(err error) error {
+	was := brace.VerdictOf(err)
+	v, redirected := was, x.req.Response != nil
+	if redirected {
+		v.NotSent, v.GaveUp = false, v.GaveUp || refused(v) // an earlier hop was answered
+	}
+	// Our own retries were safe under our key, but the caller's would get another.
+	if x.unsafe && !v.NotSent && (redirected || x.addedKey.Load()) {
+		v.Retry = brace.NotRetryable
+	}
+	if v == was {
+		return err
+	}
+	return brace.Mark(err, v)
+}
+
+func refused(v brace.Verdict) bool { return v.Outcome == brace.Neutral && v.NotSent }
+
+func readOnly(method string) bool {
+	switch cmp.Or(method, http.MethodGet) {
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
+		return true
+	}
+	return false
+}
+
+func idempotent(method string) bool {
+	return readOnly(method) || method == http.MethodPut || method == http.MethodDelete
+}

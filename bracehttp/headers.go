@@ -1,0 +1,127 @@
+package bracehttp
+
+import (
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	headerKey         = "Idempotency-Key"
+	headerReplayed    = "Idempotent-Replayed"
+	headerRetryAfter  = "Retry-After"
+	headerShouldRetry = "X-Should-Retry"
+	headerTimeLeft    = "X-Request-Timeout-Ms"
+)
+
+const forever time.Duration = math.MaxInt64
+
+// headerValue is Header.Get for a map that may have been filled in by hand,
+// under any spelling of name.
+func headerValue(h http.Header, name string) string {
+	for spelling, values := range h {
+		if len(spelling) == len(name) && len(values) > 0 && strings.EqualFold(spelling, name) {
+			return strings.TrimSpace(values[0])
+		}
+	}
+	return ""
+}
+
+func headerIs(h http.Header, name, value string) bool {
+	return strings.EqualFold(strings.TrimSpace(h.Get(name)), value)
+}
+
+// parseCount reads unsigned digits as so many units. Too many saturate.
+func parseCount(digits string, unit time.Duration) (d time.Duration, ok bool) {
+	if digits == "" || strings.Trim(digits, "0123456789") != "" {
+		return 0, false
+	}
+	n, _ := strconv.ParseInt(digits, 10, 64) // out of range gives the largest
+	if n > int64(forever/unit) {
+		return forever, true
+	}
+	return time.Duration(n) * unit, true
+}
+
+// retryAfter returns the pause that a response asks for, or 0. A date is taken
+// against the response's own Date, since the two clocks may disagree.
+func retryAfter(h http.Header, now time.Time) time.Duration {
+	value := strings.TrimSpace(h.Get(headerRetryAfter))
+	if d, ok := parseCount(value, time.Second); ok || value == "" {
+		return d
+	}
+	at, err := http.ParseTime(strings.Replace(value, "UTC", "GMT", 1)) // as time.RFC1123 writes it
+	if err != nil {
+		return 0
+	}
+	if sent, err := http.ParseTime(h.Get("Date")); err == nil {
+		now = sent
+	}
+	return max(at.Sub(now), 0)
+}
+
+// formatRetryAfter rounds up, so that nobody comes back too soon.
+func formatRetryAfter(d time.Duration) string {
+	return strconv.FormatInt(int64((d-1)/time.Second)+1, 10)
+}
+
+// formatTimeLeft never gives 0, which some proxies read as no limit, nor more
+// than h already allows.
+func formatTimeLeft(deadline time.Time, h http.Header) string {
+	left := time.Until(deadline)
+	if values := h[headerTimeLeft]; len(values) > 0 {
+		if given, ok := parseMillis(values[0]); ok {
+			left = min(left, given)
+		}
+	}
+	return strconv.FormatInt(max(left.Milliseconds(), 1), 10)
+}
+
+var timeLeftHeaders = [...]struct {
+	name  string
+	parse func(string) (time.Duration, bool)
+}{
+	{headerTimeLeft, parseMillis},
+	{"Connect-Timeout-Ms", parseMillis},
+	{"Grpc-Timeout", parseGRPCTimeout},
+	{"X-Envoy-Expected-Rq-Timeout-Ms", parseEnvoyTimeout},
+}
+
+// timeLeft returns the least time that any header of a request gives, or
+// forever. It ignores values that it cannot read.
+func timeLeft(h http.Header) time.Duration {
+	least := forever
+	for _, header := range timeLeftHeaders {
+		for _, line := range h[header.name] {
+			for value := range strings.SplitSeq(line, ",") { // a proxy may join lines
+				if d, ok := header.parse(strings.TrimSpace(value)); ok {
+					least = min(least, d)
+				}
+			}
+		}
+	}
+	return least
+}
+
+func parseMillis(value string) (time.Duration, bool) { return parseCount(value, time.Millisecond) }
+
+// For Envoy, 0 means no limit.
+func parseEnvoyTimeout(value string) (time.Duration, bool) {
+	d, ok := parseMillis(value)
+	return d, ok && d > 0
+}
+
+var grpcUnits = map[byte]time.Duration{
+	'H': time.Hour, 'M': time.Minute, 'S': time.Second,
+	'm': time.Millisecond, 'u': time.Microsecond, 'n': time.Nanosecond,
+}
+
+func parseGRPCTimeout(value string) (time.Duration, bool) {
+	last := len(value) - 1
+	if last < 0 || grpcUnits[value[last]] == 0 {
+		return 0, false
+	}
+	return parseCount(value[:last], grpcUnits[value[last]])
+}

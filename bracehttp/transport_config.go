@@ -1,0 +1,106 @@
+package bracehttp
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/brace-go/brace"
+)
+
+// TransportConfig configures a [Transport].
+type TransportConfig struct {
+	// Base sends each attempt. Default: an [http.Transport] of its own, set up
+	// like net/http's but keeping up to 100 idle connections a host, 1,000 in all.
+	Base http.RoundTripper `json:"-" yaml:"-"`
+	// ConnectTimeout bounds the default Base's dial, and again its TLS handshake.
+	// A Base of your own has its own settings. Default 2 s.
+	ConnectTimeout time.Duration `json:"connect_timeout" yaml:"connect_timeout"`
+
+	// RetryStatuses are retried if the request is safe to repeat. 429 always is,
+	// whatever the request. Default 503.
+	RetryStatuses []int `json:"retry_statuses" yaml:"retry_statuses"`
+	// Classify has the last word on every attempt, successful ones too. It
+	// returns the attempt's Verdict, changed or not. Default: the retry table.
+	Classify func(Attempt) brace.Verdict `json:"-" yaml:"-"`
+	// Hedger races a second copy against a slow GET, HEAD, OPTIONS or TRACE.
+	// Default: no hedging.
+	Hedger *brace.Hedger `json:"-" yaml:"-"`
+	// GroupKey picks a request's member, in [NewGroupTransport]. Default: the
+	// URL's host in lower case, with its port unless that is the scheme's own.
+	GroupKey func(*http.Request) string `json:"-" yaml:"-"`
+
+	// KeyHeader carries the idempotency key. Default Idempotency-Key.
+	KeyHeader string `json:"key_header" yaml:"key_header"`
+	// DisableTimeLeft leaves out X-Request-Timeout-Ms. Default: each attempt
+	// tells the server how long it has.
+	DisableTimeLeft bool `json:"disable_time_left" yaml:"disable_time_left"`
+
+	// MaxReplayBytes is how much of a request body without GetBody is kept for a
+	// retry. A longer one is sent once. Default 1 MiB.
+	MaxReplayBytes int `json:"max_replay_bytes" yaml:"max_replay_bytes"`
+	// MaxErrorBytes is how much of a failed response's body is read, inside its
+	// attempt, and kept for the caller. Default 1 MiB.
+	MaxErrorBytes int `json:"max_error_bytes" yaml:"max_error_bytes"`
+	// DrainTimeout is how long reading that body may take. Default 1 s.
+	DrainTimeout time.Duration `json:"drain_timeout" yaml:"drain_timeout"`
+}
+
+// An Attempt is one finished try at a request, for [TransportConfig.Classify].
+type Attempt struct {
+	Request  *http.Request  // as it was sent
+	Response *http.Response // nil if Err is set; if you read its Body, put another in its place
+	Err      error
+	Verdict  brace.Verdict // what the retry table says
+}
+
+// Validate reports each field that is out of range.
+func (c TransportConfig) Validate() error {
+	noError := func(status int) bool { return status < 400 || status > 599 }
+	return errors.Join(
+		notNegative("TransportConfig.ConnectTimeout", c.ConnectTimeout),
+		want(!slices.ContainsFunc(c.RetryStatuses, noError), "TransportConfig.RetryStatuses", c.RetryStatuses, "statuses from 400 to 599"),
+		want(strings.Trim(strings.ToLower(c.KeyHeader), "abcdefghijklmnopqrstuvwxyz0123456789-_") == "",
+			"TransportConfig.KeyHeader", strconv.Quote(c.KeyHeader), "a header name of letters, digits, - and _"),
+		notNegative("TransportConfig.MaxReplayBytes", c.MaxReplayBytes),
+		notNegative("TransportConfig.MaxErrorBytes", c.MaxErrorBytes),
+		notNegative("TransportConfig.DrainTimeout", c.DrainTimeout),
+	)
+}
+
+var defaultRetryStatuses = []int{http.StatusServiceUnavailable}
+
+func (c TransportConfig) withDefaults() TransportConfig {
+	if c.Base == nil {
+		c.Base = defaultBase(cmp.Or(c.ConnectTimeout, 2*time.Second))
+	}
+	if c.RetryStatuses = slices.Clone(c.RetryStatuses); len(c.RetryStatuses) == 0 {
+		c.RetryStatuses = defaultRetryStatuses
+	}
+	if c.GroupKey == nil {
+		c.GroupKey = func(req *http.Request) string { return hostOf(req.URL) }
+	}
+	c.KeyHeader = http.CanonicalHeaderKey(cmp.Or(c.KeyHeader, headerKey))
+	c.MaxReplayBytes = cmp.Or(c.MaxReplayBytes, 1<<20)
+	c.MaxErrorBytes = cmp.Or(c.MaxErrorBytes, 1<<20)
+	c.DrainTimeout = cmp.Or(c.DrainTimeout, time.Second)
+	return c
+}
+
+func defaultBase(connectTimeout time.Duration) *http.Transport {
+	return &http.Transport{
+		Proxy:                 http.ProxyFromEnvironment,
+		DialContext:           (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSHandshakeTimeout:   connectTimeout,
+		ForceAttemptHTTP2:     true,
+		MaxIdleConns:          1000,
+		MaxIdleConnsPerHost:   100,
+		IdleConnTimeout:       90 * time.Second,
+		ExpectContinueTimeout: time.Second,
+	}
+}
