@@ -1,0 +1,102 @@
+package bracegrpc
+
+import (
+	"context"
+	"errors"
+	"math"
+	"strconv"
+	"time"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/descriptorpb"
+
+	"github.com/brace-go/brace"
+)
+
+// Metadata keys.
+const (
+	keyHeader       = "idempotency-key"
+	replayedHeader  = "idempotent-replayed"
+	pushbackTrailer = "grpc-retry-pushback-ms"
+)
+
+// classify marks the error of the last attempt, which ran on ctx.
+func (c *call) classify(ctx context.Context, err error, keyed bool) error {
+	s := statusOf(err)
+	header, trailer, _ := c.last.received()
+	pause, asked, forbidden := requestedPause(s, trailer)
+
+	v := verdictFor(s.Code(), asked, c.last.unsent())
+	v.After = pause
+	if forbidden || len(header.Get(replayedHeader)) > 0 {
+		v.Retry = brace.NotRetryable
+	}
+	v.GaveUp = v.Outcome != brace.Success && (forbidden || brace.VerdictOf(err).GaveUp)
+	if c.override != nil {
+		v = c.override(c.method, s, v)
+	}
+	if !v.NotSent && !keyed && !c.declaredIdempotent() {
+		v.Retry = brace.NotRetryable
+	}
+	return brace.Mark(withContextError(ctx, err, s), v)
+}
+
+func (c *call) declaredIdempotent() bool {
+	return c.idempotent.has(c.method) || declaredLevel(c.method) != descriptorpb.MethodOptions_IDEMPOTENCY_UNKNOWN
+}
+
+func verdictFor(code codes.Code, askedForPause, unsent bool) brace.Verdict {
+	switch {
+	case code == codes.Unavailable, code == codes.DeadlineExceeded:
+		return brace.Verdict{Retry: brace.Retryable, NotSent: unsent}
+	case unsent:
+		// Bad metadata, missing credentials or a closed client: the fault is on this side.
+		return brace.Verdict{Outcome: brace.Neutral, Retry: brace.NotRetryable, NotSent: true}
+	case code == codes.Aborted && askedForPause:
+		return brace.Verdict{Outcome: brace.Neutral, Retry: brace.Retryable}
+	case !isServerFault(code):
+		return brace.Verdict{Outcome: brace.Success, Retry: brace.NotRetryable}
+	case askedForPause:
+		return brace.Verdict{Retry: brace.Retryable}
+	default:
+		// ResourceExhausted too, since it also stands for a message that is too large.
+		return brace.Verdict{Retry: brace.NotRetryable}
+	}
+}
+
+func isServerFault(code codes.Code) bool {
+	switch code {
+	case codes.InvalidArgument, codes.NotFound, codes.AlreadyExists, codes.PermissionDenied, codes.Unauthenticated,
+		codes.FailedPrecondition, codes.Aborted, codes.OutOfRange, codes.Unimplemented:
+		return false
+	default:
+		return true
+	}
+}
+
+// requestedPause returns the longer of a server's pushback and its RetryInfo.
+func requestedPause(s *status.Status, trailer metadata.MD) (pause time.Duration, asked, forbidden bool) {
+	if values := trailer.Get(pushbackTrailer); len(values) > 0 {
+		if pause, asked = parsePushback(values[0]); !asked || len(values) > 1 {
+			return 0, false, true
+		}
+	}
+	for _, detail := range s.Details() {
+		if info, ok := detail.(*errdetails.RetryInfo); ok {
+			pause, asked = max(pause, info.GetRetryDelay().AsDuration()), true
+		}
+	}
+	return pause, asked, false
+}
+
+// parsePushback saturates a huge pause. Negative or unreadable is not ok.
+func parsePushback(text string) (pause time.Duration, ok bool) {
+	ms, err := strconv.ParseInt(text, 10, 64)
+	if ms < 0 || err != nil && !errors.Is(err, strconv.ErrRange) {
+		return 0, false
+	}
+	return time.Duration(min(ms, math.MaxInt64/int64(time.Millisecond))) * time.Millisecond, true
+}

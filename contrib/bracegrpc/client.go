@@ -1,0 +1,110 @@
+package bracegrpc
+
+import (
+	"context"
+	"errors"
+	"reflect"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/brace-go/brace"
+)
+
+// ClientConfig configures the client interceptors. Its lists name methods as
+// "/package.Service/Method", "/package.Service/*" or "*".
+type ClientConfig struct {
+	// Idempotent lists the methods that are safe to run twice, besides those whose
+	// proto sets idempotency_level. Default none.
+	Idempotent []string `json:"idempotent" yaml:"idempotent"`
+	// QuietStreams lists the server streams, such as subscriptions, that may send
+	// not even headers for longer than an attempt's timeout. Their set-up ends when
+	// the request is sent. Default none.
+	QuietStreams []string `json:"quiet_streams" yaml:"quiet_streams"`
+	// Classify sees the verdict on each failed attempt, and returns the one to use.
+	// A call that is unsafe to repeat is still retried only if the verdict says
+	// NotSent. Default: the table at [UnaryClientInterceptor].
+	Classify func(method string, s *status.Status, v brace.Verdict) brace.Verdict `json:"-" yaml:"-"`
+}
+
+// Validate reports each entry that does not name a method.
+func (c ClientConfig) Validate() error {
+	return errors.Join(
+		validateMethods("ClientConfig.Idempotent", c.Idempotent),
+		validateMethods("ClientConfig.QuietStreams", c.QuietStreams),
+	)
+}
+
+// UnaryClientInterceptor runs each unary call under p. It panics if p is nil or
+// cfg is not valid.
+//
+// Once a call may have been sent, it is repeated only if it is safe: its method
+// is declared idempotent, or it has an idempotency key, which travels as the
+// metadata idempotency-key.
+//
+//	Attempt                          Retried                       Breaker
+//	no connection, so never sent     always                        failure
+//	Unavailable, DeadlineExceeded    if safe                       failure
+//	ResourceExhausted, Internal,
+//	  Unknown, DataLoss, Canceled    if safe and a pause is given  failure
+//	Aborted, with a pause            if safe                       neutral
+//	any other code                   no                            success
+//
+// A server gives a pause in the trailer grpc-retry-pushback-ms or a RetryInfo
+// detail. A negative pushback forbids a retry, here and in every layer above.
+//
+// An error has the status of the last attempt, details included. If there was
+// none, an open breaker is Unavailable, a full bulkhead or rate limit is
+// ResourceExhausted, and no time left is DeadlineExceeded. Either way
+// [errors.Is] finds brace's reason.
+func UnaryClientInterceptor(p brace.Policy, cfg ClientConfig) grpc.UnaryClientInterceptor {
+	c := newClient(p, cfg)
+	return func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn,
+		invoker grpc.UnaryInvoker, opts ...grpc.CallOption,
+	) error {
+		ctx, call := c.begin(ctx, cc, method, opts)
+		resetReply := resetterOf(reply)
+		_, err := brace.Get(ctx, p, func(ctx context.Context) (struct{}, error) {
+			ctx, keyed := call.sendKey(ctx)
+			err := invoker(ctx, method, req, reply, cc, call.nextAttempt(nil)...)
+			if err != nil {
+				resetReply() // a server can send a message and then an error
+				err = call.classify(ctx, err, keyed)
+			}
+			return struct{}{}, err
+		})
+		err = withStatus(err)
+		call.finish(err)
+		return err
+	}
+}
+
+type client struct {
+	policy            brace.Policy
+	idempotent, quiet methodSet
+	override          func(string, *status.Status, brace.Verdict) brace.Verdict
+}
+
+func newClient(p brace.Policy, cfg ClientConfig) *client {
+	if p == nil {
+		panic(errors.New("bracegrpc: the policy is nil; want a brace.Policy"))
+	}
+	must(cfg.Validate())
+	return &client{p, newMethodSet(cfg.Idempotent), newMethodSet(cfg.QuietStreams), cfg.Classify}
+}
+
+// resetterOf returns a function that undoes the decoding of a message into reply.
+func resetterOf(reply any) func() {
+	if m, ok := reply.(proto.Message); ok && m.ProtoReflect().IsValid() {
+		return func() { proto.Reset(m) }
+	}
+	// Another codec's target may hold settings, so it is restored and not zeroed.
+	target := reflect.Indirect(reflect.ValueOf(reply))
+	if !target.CanSet() {
+		return func() {}
+	}
+	before := reflect.New(target.Type()).Elem()
+	before.Set(target)
+	return func() { target.Set(before) }
+}

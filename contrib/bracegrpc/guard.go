@@ -1,0 +1,58 @@
+package bracegrpc
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/brace-go/brace"
+)
+
+// UnaryRetryGuard is a [grpc.UnaryServerInterceptor] that keeps retries in one
+// layer. If the handler fails after one of its own calls, of any protocol, gave
+// up retrying, the answer gets the trailer grpc-retry-pushback-ms: -1. Clients
+// that use this package, or gRPC's native retries, then do not retry.
+//
+// It also gives a status to an error from brace that has none, such as that of
+// an HTTP call, which gRPC would send as Unknown.
+func UnaryRetryGuard(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	ctx, gaveUp := brace.WatchRetries(ctx)
+	reply, err := handler(ctx, req)
+	return reply, guard(ctx, err, gaveUp())
+}
+
+// StreamRetryGuard is [UnaryRetryGuard] as a [grpc.StreamServerInterceptor].
+func StreamRetryGuard(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	ctx, gaveUp := brace.WatchRetries(stream.Context())
+	err := handler(srv, &watchedStream{stream, ctx})
+	return guard(ctx, err, gaveUp())
+}
+
+type watchedStream struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (s *watchedStream) Context() context.Context { return s.ctx }
+
+func guard(ctx context.Context, err error, gaveUp bool) error {
+	if err != nil && (gaveUp || brace.VerdictOf(err).GaveUp) {
+		forbidRetry(ctx)
+	}
+	return asAnswer(err)
+}
+
+// asAnswer leaves alone a handler's error that has a status or is not ours.
+func asAnswer(err error) error {
+	if _, ok := status.FromError(err); ok || !endedByPolicy(err) {
+		return err
+	}
+	return withStatus(err)
+}
+
+// forbidRetry may add to a pushback that is already set. Two also forbid a retry.
+func forbidRetry(ctx context.Context) {
+	_ = grpc.SetTrailer(ctx, metadata.Pairs(pushbackTrailer, "-1")) // fails only if the client is gone
+}

@@ -1,0 +1,157 @@
+package bracegrpc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/descriptorpb"
+
+	"github.com/brace-go/brace/dedup"
+)
+
+// IdempotencyConfig configures [Idempotency]. Its lists name methods as those
+// of [ClientConfig] do.
+type IdempotencyConfig struct {
+	// Store keeps the records. Default: a new [dedup.MemoryStore], which covers
+	// only this process, until it restarts.
+	Store dedup.Store `json:"-" yaml:"-"`
+	// Scope names the authenticated caller, so that one is never given another's
+	// answer. A keyed call for which it returns "" is refused. A service with a
+	// single caller can return a constant. Required.
+	Scope func(context.Context) string `json:"-" yaml:"-"`
+	// RequireKey lists the methods that refuse a call without a key. Default none:
+	// such a call runs, unprotected.
+	RequireKey []string `json:"require_key" yaml:"require_key"`
+	// Exempt lists the methods that always just run, such as reads, besides those
+	// whose proto sets idempotency_level to NO_SIDE_EFFECTS. Default none.
+	Exempt []string `json:"exempt" yaml:"exempt"`
+	// Fingerprint returns what a repeat must match besides its method: for example
+	// the request without a timestamp. It must not modify req. Default: the
+	// request's deterministic encoding.
+	Fingerprint func(ctx context.Context, req proto.Message) []byte `json:"-" yaml:"-"`
+	// Dedup sets how long answers are kept, how large they may be, the handler's
+	// time limit and the observer. Default: its zero value.
+	Dedup dedup.Config `json:"dedup" yaml:"dedup"`
+}
+
+// Validate reports each field that is missing or out of range.
+func (c IdempotencyConfig) Validate() error {
+	errs := []error{
+		validateMethods("IdempotencyConfig.RequireKey", c.RequireKey),
+		validateMethods("IdempotencyConfig.Exempt", c.Exempt),
+	}
+	if c.Scope == nil {
+		errs = append(errs, errors.New("bracegrpc: IdempotencyConfig.Scope is nil; want a function that names the caller"))
+	}
+	if err := c.Dedup.Validate(); err != nil {
+		errs = append(errs, fmt.Errorf("bracegrpc: IdempotencyConfig.Dedup: %w", err))
+	}
+	return errors.Join(errs...)
+}
+
+// Idempotency returns an interceptor that runs a unary handler at most once for
+// each idempotency-key, and replays its reply, headers and trailers to repeats,
+// with the header idempotent-replayed: true. Put it inside authentication, and
+// outside whatever turns your errors into statuses. It panics if cfg is not valid.
+//
+// Errors are replayed too, whatever their code. The key is freed only when the
+// handler calls [dedup.Release], or when a [dedup.Transactional] handler fails
+// or panics, which rolls it back.
+//
+// The handler's context is detached from the client's cancellation and deadline,
+// and has [dedup.Config.Timeout] instead. Nothing is sent until the answer is
+// stored, so [grpc.SendHeader] only sets headers, and [grpc.SetSendCompressor]
+// is not supported.
+//
+// The interceptor's own errors have an ErrorInfo detail with the reason:
+//
+//	InvalidArgument     the key is malformed or missing, or the scope is empty
+//	Aborted             the first call is still running; with a RetryInfo
+//	FailedPrecondition  the key was used for a different method or request
+//	Internal            the first call's outcome is unknown, or its answer was not kept
+//	Unavailable         the store is down or full; with a RetryInfo
+func Idempotency(cfg IdempotencyConfig) grpc.UnaryServerInterceptor {
+	must(cfg.Validate())
+	d := &deduplicator{cfg, dedup.NewRunner(cfg.Store, cfg.Dedup), newMethodSet(cfg.RequireKey), newMethodSet(cfg.Exempt)}
+	return d.intercept
+}
+
+type deduplicator struct {
+	cfg              IdempotencyConfig
+	runner           *dedup.Runner
+	required, exempt methodSet
+}
+
+var errHandlerFailed = errors.New("the handler returned an error")
+
+func (d *deduplicator) intercept(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	keys := metadata.ValueFromIncomingContext(ctx, keyHeader)
+	if !d.covers(info.FullMethod, len(keys) > 0) {
+		return handler(ctx, req)
+	}
+	request, err := d.identify(ctx, info.FullMethod, keys, req)
+	if err != nil {
+		if d.cfg.Dedup.OnOutcome != nil {
+			d.cfg.Dedup.OnOutcome(ctx, dedup.Event{Outcome: dedup.Invalid})
+		}
+		return nil, err
+	}
+
+	var first *answer // nil unless the handler runs
+	result, _ := d.runner.Do(ctx, request, func(ctx context.Context) ([]byte, error) {
+		first = runHeld(ctx, info.FullMethod, req, handler)
+		if first.err != nil {
+			return first.encode(), errHandlerFailed
+		}
+		return first.encode(), nil
+	})
+
+	switch {
+	case first == nil:
+		return answerWithoutRunning(ctx, result)
+	case result.Outcome == dedup.StoreFailure:
+		return nil, problemNotCommitted.askToRetry(ctx)
+	default:
+		return first.send(ctx, result.Outcome == dedup.Executed)
+	}
+}
+
+func (d *deduplicator) covers(method string, keyed bool) bool {
+	return (keyed || d.required.has(method)) &&
+		!d.exempt.has(method) && declaredLevel(method) != descriptorpb.MethodOptions_NO_SIDE_EFFECTS
+}
+
+func answerWithoutRunning(ctx context.Context, result dedup.Result) (any, error) {
+	switch result.Outcome {
+	case dedup.Replayed:
+		return replay(ctx, result.Value)
+	case dedup.Conflict:
+		return nil, problemConflict.askToRetry(ctx)
+	case dedup.Mismatch:
+		return nil, problemMismatch.forbidRetry(ctx)
+	case dedup.Unknown:
+		return nil, problemOutcomeUnknown.forbidRetry(ctx)
+	case dedup.Canceled:
+		return nil, withStatus(ctx.Err())
+	default:
+		return nil, problemStoreFailure.askToRetry(ctx)
+	}
+}
+
+func replay(ctx context.Context, stored []byte) (any, error) {
+	if len(stored) == 0 {
+		_ = grpc.SetHeader(ctx, metadata.Pairs(replayedHeader, "true"))
+		return nil, problemAnswerNotKept.forbidRetry(ctx)
+	}
+	a, err := decodeAnswer(stored)
+	if err != nil {
+		// During a roll-out, a retry may reach a release that can read it.
+		return nil, problemStoreFailure.askToRetry(ctx)
+	}
+	a.header.Set(replayedHeader, "true")
+	return a.send(ctx, true)
+}

@@ -1,0 +1,238 @@
+package bracegrpc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/brace-go/brace"
+)
+
+// StreamClientInterceptor runs the set-up of each stream under p, by the rules
+// of [UnaryClientInterceptor]. It panics if p is nil or cfg is not valid.
+//
+// A server stream is set up when the server's headers or first message arrive,
+// and the call that starts it waits for that: see [ClientConfig.QuietStreams].
+// A client or bidirectional stream is set up once it is open on a connection.
+//
+// From then on only the caller's context bounds the stream. Its errors go to the
+// caller and not to p, so no message is ever delivered twice. It keeps its
+// bulkhead permit until it ends or the attempt's time is up.
+//
+// A key is sent, but does not make a stream safe to repeat, since [Idempotency]
+// cannot replay one.
+func StreamClientInterceptor(p brace.Policy, cfg ClientConfig) grpc.StreamClientInterceptor {
+	c := newClient(p, cfg)
+	return func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string,
+		streamer grpc.Streamer, opts ...grpc.CallOption,
+	) (grpc.ClientStream, error) {
+		ctx, call := c.begin(ctx, cc, method, opts)
+		s := &clientStream{
+			call: call, ctx: ctx, desc: desc, streamer: streamer,
+			ready: make(chan struct{}), wire: wireStream{cancel: func() {}}, release: func() {},
+		}
+		if desc.ClientStreams {
+			if s.setUp(nil); s.err != nil {
+				return nil, s.err
+			}
+		}
+		return s, nil
+	}
+}
+
+// A clientStream with a single request is set up when that is given to SendMsg,
+// so that every attempt can send it and nothing has to be buffered.
+type clientStream struct {
+	call     *call
+	ctx      context.Context
+	desc     *grpc.StreamDesc
+	streamer grpc.Streamer
+
+	ready   chan struct{} // closed after set-up, which writes the next three
+	wire    wireStream
+	release func()
+	err     error // why set-up failed
+
+	ended sync.Once
+}
+
+// A wireStream is one attempt's stream.
+type wireStream struct {
+	grpc.ClientStream
+	cancel   context.CancelFunc
+	finished context.Context // done when gRPC has finished the stream; the cause says how
+}
+
+var errSetUpPanicked = status.Error(codes.Internal, "bracegrpc: the stream's set-up panicked")
+
+func (s *clientStream) setUp(request any) {
+	s.err = errSetUpPanicked // stands if Open does not return
+	defer func() {
+		if s.err != nil {
+			s.end(s.err)
+		} else {
+			context.AfterFunc(s.wire.finished, func() { s.end(context.Cause(s.wire.finished)) })
+		}
+		close(s.ready)
+	}()
+	_, release, err := brace.Open(s.ctx, s.call.policy, func(ctx context.Context) (struct{}, error) {
+		s.wire.cancel() // the previous attempt's
+		if err := s.attempt(ctx, request); err != nil {
+			s.wire.cancel()
+			return struct{}{}, s.call.classify(ctx, err, false)
+		}
+		return struct{}{}, nil
+	})
+	s.release, s.err = release, withStatus(err)
+}
+
+// attempt opens s.wire, which the attempt's context can end only until it is set up.
+func (s *clientStream) attempt(ctx context.Context, request any) error {
+	ctx, _ = s.call.sendKey(ctx)
+	lasting, cancel := context.WithCancel(s.ctx)
+	finished, finish := context.WithCancelCause(context.Background())
+	s.wire = wireStream{cancel: cancel, finished: finished}
+	opts := s.call.nextAttempt(func(err error) { finish(cmp.Or(err, io.EOF)) })
+
+	detach := context.AfterFunc(ctx, cancel)
+	stream, err := s.streamer(withValues{lasting, context.WithoutCancel(ctx)}, s.desc, s.call.conn, s.call.method, opts...)
+	if err == nil && !s.desc.ClientStreams {
+		err = s.ask(stream, request)
+	}
+	s.wire.ClientStream = stream
+	if !detach() && (err == nil || status.Code(err) == codes.Canceled) {
+		return status.Errorf(codeOf(ctx.Err()), "%v before the stream was set up", ctx.Err())
+	}
+	return err
+}
+
+// ask sends the request, and waits for the server to accept it.
+func (s *clientStream) ask(stream grpc.ClientStream, request any) error {
+	if request != nil {
+		if err := stream.SendMsg(request); err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+	}
+	if err := stream.CloseSend(); err != nil || s.call.quiet.has(s.call.method) {
+		return err
+	}
+	if header, err := stream.Header(); header != nil || err != nil {
+		return err
+	}
+	// Without headers there can be no message, only a status.
+	if err := stream.RecvMsg(new(emptypb.Empty)); !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil
+}
+
+// end frees what the stream holds. io.EOF is a clean end.
+func (s *clientStream) end(err error) {
+	s.ended.Do(func() {
+		s.wire.cancel()
+		s.release()
+		if errors.Is(err, io.EOF) {
+			err = nil
+		}
+		s.call.finish(err)
+	})
+}
+
+func (s *clientStream) isReady() bool {
+	select {
+	case <-s.ready:
+		return true
+	default:
+		return false
+	}
+}
+
+// await lets a receiver start before another goroutine has sent the request.
+func (s *clientStream) await() error {
+	select {
+	case <-s.ready:
+	case <-s.ctx.Done():
+	}
+	if !s.isReady() {
+		return withStatus(s.ctx.Err())
+	}
+	return s.err
+}
+
+func (s *clientStream) SendMsg(m any) error {
+	if !s.isReady() {
+		// As in plain gRPC, a server's error is left for RecvMsg.
+		if s.setUp(m); !brace.NotSent(s.err) {
+			return nil
+		}
+	}
+	if s.err != nil {
+		return s.err
+	}
+	return s.wire.SendMsg(m)
+}
+
+func (s *clientStream) CloseSend() error {
+	if !s.isReady() {
+		s.setUp(nil)
+	}
+	if s.err == nil {
+		return s.wire.CloseSend()
+	}
+	return nil
+}
+
+func (s *clientStream) RecvMsg(m any) error {
+	if err := s.await(); err != nil {
+		return err
+	}
+	err := s.wire.RecvMsg(m)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = withStatus(s.call.classify(s.ctx, err, false)) // for a retry or guard around the whole stream
+	}
+	if err != nil || !s.desc.ServerStreams {
+		s.end(err)
+	}
+	return err
+}
+
+func (s *clientStream) Header() (metadata.MD, error) {
+	if s.await() == nil {
+		return s.wire.Header()
+	}
+	return nil, nil // RecvMsg has the error, as in plain gRPC
+}
+
+func (s *clientStream) Trailer() metadata.MD {
+	if !s.isReady() {
+		return nil
+	}
+	if s.err == nil {
+		return s.wire.Trailer()
+	}
+	_, trailer, _ := s.call.last.received()
+	return trailer
+}
+
+func (s *clientStream) Context() context.Context {
+	if s.isReady() && s.err == nil {
+		return s.wire.Context()
+	}
+	return s.ctx
+}
+
+// withValues has the lifetime of one context and the values of another.
+type withValues struct {
+	context.Context
+	values context.Context
+}
+
+func (c withValues) Value(key any) any { return c.values.Value(key) }
