@@ -47,6 +47,18 @@ func (c call) invoke(ctx context.Context) error {
 	return err
 }
 
+// passed reports whether the call has come through a layer of type L. If not,
+// what such a layer left in the scope belongs to an enclosing call.
+func passed[L layer](c call) bool {
+	for at := c.at; at != nil && at.outer != nil; at = at.outer {
+		switch at.outer.layer.(type) {
+		case L, *groupKey: // a group's member has a layer of each type
+			return true
+		}
+	}
+	return false
+}
+
 // rescope changes the scope for the layers inside and for fn.
 func (c call) rescope(ctx context.Context, s scope) (context.Context, call) {
 	c.scope = &s

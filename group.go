@@ -147,6 +147,12 @@ func (k *groupKey) run(ctx context.Context, c call) error {
 		return c.through(ctx, newChain(chain{{layer: callEdge{}}, {layer: noRoom{}}}, k.reporter()))
 	}
 	defer c.finish(m.release)
+	if c.scope.keyBound && passed[*Idempotency](c) {
+		// The member's chain cannot see that the key is this call's own.
+		s := *c.scope
+		s.keyBound = false
+		ctx, c = c.rescope(ctx, s)
+	}
 	if c.at == nil || c.at.inner == nil {
 		return c.through(ctx, m.chain)
 	}

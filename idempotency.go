@@ -42,6 +42,8 @@ func (i *Idempotency) run(ctx context.Context, c call) error {
 	switch {
 	case c.scope.key != "" && !c.scope.keyBound:
 		key = c.scope.key
+	case c.scope.key != "" && passed[*Idempotency](c):
+		return c.next(ctx)
 	case i.require:
 		return c.refuse(ctx, &Error{Reason: ErrKeyRequired, verdict: Verdict{Retry: NotRetryable}})
 	case i.generate:

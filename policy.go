@@ -45,9 +45,9 @@ type layer interface {
 }
 
 type link struct {
-	layer    layer
-	reporter *reporter // nil if nobody observes the layer
-	inner    *link
+	layer        layer
+	reporter     *reporter // nil if nobody observes the layer
+	inner, outer *link
 }
 
 type chain []link
@@ -55,9 +55,9 @@ type chain []link
 // newChain takes over links, and has those that report to nobody report to r.
 func newChain(links []link, r *reporter) chain {
 	for i := range links {
-		links[i].inner = nil
+		links[i].inner, links[i].outer = nil, nil
 		if i > 0 {
-			links[i-1].inner = &links[i]
+			links[i-1].inner, links[i].outer = &links[i], &links[i-1]
 		}
 		if links[i].reporter == nil {
 			links[i].reporter = r

@@ -29,7 +29,7 @@ func (r *Retry) Do(ctx context.Context, fn func(context.Context) error) error {
 
 func (r *Retry) run(ctx context.Context, c call) error {
 	if r.cfg.Disabled {
-		return c.next(ctx)
+		return c.onlyAttempt(ctx)
 	}
 	var h history
 	for {
@@ -59,6 +59,20 @@ func (c call) attempt(ctx context.Context, retries int) error {
 		ctx, c = c.rescope(ctx, s)
 	}
 	return c.next(ctx)
+}
+
+// onlyAttempt leaves retrying to any layer further out, if it is safe.
+func (c call) onlyAttempt(ctx context.Context) error {
+	retries := 0
+	if passed[*Retry](c) {
+		retries = c.scope.retries
+	}
+	err := c.attempt(ctx, retries)
+	if v := VerdictOf(err); c.scope.atMostOnce && !v.NotSent && v.Outcome != Success {
+		v.Retry = NotRetryable
+		return Mark(err, v)
+	}
+	return err
 }
 
 // plan returns the pause before the next attempt, or the reason to make none.
