@@ -3,8 +3,10 @@ package brace
 import (
 	"cmp"
 	"context"
-	"sync"
+	"errors"
 	"time"
+
+	"github.com/brace-go/brace/internal/adaptive"
 )
 
 // LimiterConfig configures a [Limiter].
@@ -27,20 +29,14 @@ func (c LimiterConfig) Validate() error {
 // Limiter is a bulkhead that finds its own size. It limits nothing while calls
 // finish in time, and holds an overloaded dependency at its capacity.
 type Limiter struct {
-	cfg  LimiterConfig
-	born time.Time
-
-	mu                 sync.Mutex
-	roundEnd           time.Duration
-	inFlight, limit    int
-	admitted, answered int
+	cfg   LimiterConfig
+	limit *adaptive.Limit
 }
 
 // NewLimiter returns an adaptive concurrency limit. It panics if cfg is not valid.
 func NewLimiter(cfg LimiterConfig) *Limiter {
 	must(cfg.Validate())
-	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
-	return &Limiter{cfg: cfg, born: time.Now()}
+	return &Limiter{cfg: cfg, limit: adaptive.New(cmp.Or(cfg.Timeout, defaultTimeout))}
 }
 
 // Do runs fn, or fails with [ErrOverloaded].
@@ -52,50 +48,41 @@ func (l *Limiter) run(ctx context.Context, c call) error {
 	if l.cfg.Disabled {
 		return c.next(ctx)
 	}
-	if !l.acquire(time.Since(l.born)) {
-		if !l.cfg.ObserveOnly {
-			return c.refuse(ctx, &Error{Reason: ErrOverloaded})
-		}
-		c.reporter().emit(ctx, Event{Kind: EventWouldRefuse, Reason: label(ErrOverloaded)})
-		return c.next(ctx)
+	ticket, ok := l.limit.Acquire()
+	if !ok {
+		return l.refuse(ctx, c)
 	}
-	answered := false
-	defer func() { l.release(answered) }()
+	result := adaptive.Abandoned // stays so if fn panics
+	defer func() { l.limit.Release(ticket, result) }()
 	err := c.next(ctx)
-	answered = err == nil || !isTimeout(err)
+	result = resultOf(ctx, err)
 	return err
 }
 
-func (l *Limiter) acquire(now time.Duration) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if now >= l.roundEnd {
-		distress := l.inFlight > l.admitted
-		if l.limit = 0; distress {
-			l.limit = l.answered + 4
-		}
-		l.roundEnd, l.admitted, l.answered = now+l.cfg.Timeout/2, 0, 0
+func (l *Limiter) refuse(ctx context.Context, c call) error {
+	if !l.cfg.ObserveOnly {
+		return c.refuse(ctx, &Error{Reason: ErrOverloaded})
 	}
-	if l.limit > 0 && l.inFlight >= l.limit {
-		return false
-	}
-	l.inFlight++
-	l.admitted++
-	return true
+	c.reporter().emit(ctx, Event{Kind: EventWouldRefuse, Reason: label(ErrOverloaded)})
+	return c.next(ctx)
 }
 
-func (l *Limiter) release(answered bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.inFlight--
-	if answered {
-		l.answered++
+// resultOf tells what an attempt's error says about the dependency's load.
+func resultOf(ctx context.Context, err error) adaptive.Result {
+	switch outcome := VerdictOf(err).Outcome; {
+	case outcome == Success:
+		return adaptive.Answered
+	case outcome == Neutral, errors.Is(ctx.Err(), context.Canceled):
+		return adaptive.Abandoned
+	case errors.Is(err, ErrTimeout):
+		return adaptive.TimedOut
+	default:
+		return adaptive.Failed
 	}
 }
 
 // Usage returns the calls in flight, and the limit while there is one.
 func (l *Limiter) Usage() Usage {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return Usage{InUse: l.inFlight, Limit: l.limit}
+	inFlight, limit := l.limit.Usage()
+	return Usage{InUse: inFlight, Limit: limit}
 }
