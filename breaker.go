@@ -30,11 +30,14 @@ type Breaker struct {
 	cfg      BreakerConfig
 	born     time.Time // times are offsets from it, which cost one clock read
 	phase    atomic.Pointer[phase]
+	heard    atomic.Pointer[FleetView] // the latest that phase takes into account
 	reporter atomic.Pointer[reporter]
 
-	mu         sync.Mutex // held to replace phase, and for the fields below
-	changes    []change
-	announcing bool
+	mu            sync.Mutex // held to replace phase or heard, and for the fields below
+	round         uint64     // the fleet's, when it was last reached
+	changes       []change
+	announcing    bool
+	announcedLost bool
 }
 
 // A phase is one stay in one state. A call reports to the phase that admitted
@@ -42,6 +45,7 @@ type Breaker struct {
 type phase struct {
 	state  State
 	forced bool
+	shared bool // the fleet's decision, not the breaker's own
 
 	window *window.Window // closed
 	trial  *trial         // half-open
@@ -52,6 +56,9 @@ type phase struct {
 // NewBreaker returns a closed breaker. It panics if cfg is not valid.
 func NewBreaker(cfg BreakerConfig) *Breaker {
 	must(cfg.Validate())
+	if cfg.Disabled {
+		cfg.Fleet = nil
+	}
 	b := &Breaker{cfg: cfg.withDefaults(), born: time.Now()}
 	b.phase.Store(b.closed())
 	return b
@@ -64,7 +71,7 @@ func (b *Breaker) Do(ctx context.Context, fn func(context.Context) error) error 
 
 func (b *Breaker) run(ctx context.Context, c call) error {
 	p := b.phase.Load()
-	if p.state != StateClosed {
+	if p.state != StateClosed || b.cfg.Fleet != nil {
 		p = b.current(ctx)
 	}
 	switch {
@@ -97,29 +104,35 @@ func (b *Breaker) count(ctx context.Context, c call, p *phase) error {
 
 	outcome := judge(ctx, err, now-start, b.cfg.FairTime)
 	if outcome != Neutral && b.cfg.trips(p.window.Add(now, outcome == Failure, slow)) {
-		b.move(ctx, p, b.opened(p, now))
+		b.conclude(ctx, p, b.opened(p, now))
 	}
 	return err
 }
 
 // probe runs a call in the half-open state, if it gets a slot.
 func (b *Breaker) probe(ctx context.Context, c call, p *phase) error {
-	start := b.now()
-	slot, ok := p.trial.admit(start)
+	slot, ok := p.trial.admit(b.now())
 	if !ok {
 		return b.refuse(ctx, c, 0)
 	}
+	release, granted := b.claim(ctx, slot.lease)
+	if !granted {
+		p.trial.finish(slot, b.now(), Neutral)
+		return b.refuse(ctx, c, 0)
+	}
+	defer release()
 	outcome := Neutral // stays so if fn panics
 	defer func() {
 		now := b.now()
 		switch p.trial.finish(slot, now, outcome) {
 		case StateClosed:
-			b.move(ctx, p, b.closed())
+			b.conclude(ctx, p, b.closed())
 		case StateOpen:
-			b.move(ctx, p, b.opened(p, now))
+			b.conclude(ctx, p, b.opened(p, now))
 		}
 	}()
 
+	start := b.now()
 	err := c.next(ctx)
 	took := b.now() - start
 	outcome = judge(ctx, err, took, b.cfg.FairTime)
@@ -141,6 +154,7 @@ func (b *Breaker) refuse(ctx context.Context, c call, retryAfter time.Duration) 
 func (b *Breaker) State() State { return b.current(context.Background()).state }
 
 // ForceOpen refuses every call until [Breaker.Reset] or [Breaker.ForceClosed].
+// Like them, it acts on this breaker alone, whatever its [Fleet] decides.
 func (b *Breaker) ForceOpen() {
 	b.move(context.Background(), nil, &phase{state: StateOpen, forced: true})
 }
@@ -150,11 +164,21 @@ func (b *Breaker) ForceClosed() {
 	b.move(context.Background(), nil, &phase{state: StateClosed, forced: true})
 }
 
-// Reset ends any forcing, and closes the breaker with a clean window.
-func (b *Breaker) Reset() { b.move(context.Background(), nil, b.closed()) }
+// Reset ends any forcing, and closes the breaker with a clean window. One in a
+// [Fleet] that is open or forced takes the fleet's state instead.
+func (b *Breaker) Reset() {
+	b.mu.Lock()
+	b.enter(b.fresh())
+	b.mu.Unlock()
+	b.announce(context.Background())
+}
 
-// current returns the phase, after ending an open one whose time is up.
+// current returns the phase, after following the fleet and ending an open phase
+// whose time is up.
 func (b *Breaker) current(ctx context.Context) *phase {
+	if b.cfg.Fleet != nil {
+		b.follow(ctx)
+	}
 	p := b.phase.Load()
 	if p.state != StateOpen || p.forced || b.now()-p.openedAt < p.openFor {
 		return p

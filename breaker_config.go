@@ -51,6 +51,9 @@ type BreakerConfig struct {
 	// Default 30 s; in [New], a second more than an attempt can take.
 	ProbeTimeout time.Duration `json:"probe_timeout" yaml:"probe_timeout"`
 
+	// Fleet shares openings and the probe with the service's other instances. It
+	// rules out Probes above 1, ProbeShare and a [Group]. Default: none.
+	Fleet Fleet `json:"-" yaml:"-"`
 	// OnStateChange is told of each change, in order, with no lock held.
 	OnStateChange func(from, to State) `json:"-" yaml:"-"`
 	// ObserveOnly changes state and reports as usual, but refuses nothing.
@@ -81,6 +84,7 @@ func (c BreakerConfig) Validate() error {
 		want(c.Probes >= 0 && c.Probes <= maxProbes, "BreakerConfig.Probes", c.Probes, "0 (the default) to 1,000"),
 		share("BreakerConfig.ProbeShare", c.ProbeShare),
 		notNegative("BreakerConfig.ProbeTimeout", c.ProbeTimeout),
+		c.validateFleet(),
 	)
 }
 

@@ -52,6 +52,7 @@ func (d *Dependency) Stats() Stats {
 	s := d.reporter.stats()
 	if b, ok := first[*Breaker](d.chain); ok {
 		s.State = b.State()
+		s.FleetLost = b.fleetErr() != nil
 	}
 	if r, ok := first[*Retry](d.chain); ok && !r.cfg.Disabled {
 		s.BudgetLeft = r.cfg.Budget.Left()
