@@ -3,7 +3,7 @@ package dedup
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"time"
 )
 
@@ -17,44 +17,43 @@ const (
 // Config configures a [Runner].
 type Config struct {
 	// TTL is how long a result is kept. After that the key runs again.
-	// Zero means 24 hours.
+	// Default 24 hours.
 	TTL time.Duration `json:"ttl" yaml:"ttl"`
 	// Timeout is the deadline on the work's context, which is detached from the
-	// caller's. Zero means 1 minute.
+	// caller's. Default 1 minute.
 	Timeout time.Duration `json:"timeout" yaml:"timeout"`
 	// Lease is how long after its last renewal an owner is presumed dead. It is
-	// renewed three times a period. Zero means 15 seconds.
+	// renewed three times a period. Default 15 seconds.
 	Lease time.Duration `json:"lease" yaml:"lease"`
 	// MaxWait is how long a repeat waits for a first request that is still
-	// running. Zero means 1 second.
+	// running. Default 1 second.
 	MaxWait time.Duration `json:"max_wait" yaml:"max_wait"`
 	// DisableWait makes such a repeat fail with [ErrConflict] at once.
+	// Default: it waits for MaxWait.
 	DisableWait bool `json:"disable_wait" yaml:"disable_wait"`
-	// StoreTimeout bounds each step in the store. Zero means 3 seconds.
+	// StoreTimeout bounds each step in the store. Default 3 seconds.
 	StoreTimeout time.Duration `json:"store_timeout" yaml:"store_timeout"`
 	// MaxResultBytes is the size of the largest result that is kept. Work with a
-	// larger one is recorded as done without it. Zero means 1 MiB.
+	// larger one is recorded as done without it. Default 1 MiB.
 	MaxResultBytes int `json:"max_result_bytes" yaml:"max_result_bytes"`
 	// TakeOver lets a repeat run the work again when the first owner panicked or
 	// is presumed dead. That gives up at most once: set it only for work that
-	// can resume safely. False answers such a repeat with [ErrOutcomeUnknown].
+	// can resume safely. Default: such a repeat gets [ErrOutcomeUnknown].
 	TakeOver bool `json:"take_over" yaml:"take_over"`
 	// OnOutcome is called once for each request, on its goroutine and with its
-	// context. Nil means no reports.
+	// context. Default: no reports.
 	OnOutcome func(context.Context, Event) `json:"-" yaml:"-"`
 }
 
-// Validate reports the first field that is out of range.
+// Validate reports each field that is out of range.
 func (c Config) Validate() error {
-	return cmp.Or(
-		notNegative("Config.TTL", c.TTL),
+	return errors.Join(
+		storable("Config.TTL", c.TTL),
 		notNegative("Config.Timeout", c.Timeout),
-		notNegative("Config.Lease", c.Lease),
+		storable("Config.Lease", c.Lease),
 		notNegative("Config.MaxWait", c.MaxWait),
 		notNegative("Config.StoreTimeout", c.StoreTimeout),
 		notNegative("Config.MaxResultBytes", c.MaxResultBytes),
-		storable("Config.TTL", c.TTL),
-		storable("Config.Lease", c.Lease),
 	)
 }
 
@@ -69,21 +68,4 @@ func (c Config) withDefaults() Config {
 		c.OnOutcome = func(context.Context, Event) {}
 	}
 	return c
-}
-
-func notNegative[T int | time.Duration](field string, v T) error {
-	if v < 0 {
-		return fmt.Errorf("dedup: %s is %v; want 0 (the default) or more", field, v)
-	}
-	return nil
-}
-
-// storable keeps a period within what stores can represent: they count
-// milliseconds, and add the lease to the TTL. It also catches a forgotten unit.
-func storable(field string, d time.Duration) error {
-	const century = 100 * 365 * 24 * time.Hour
-	if d != 0 && (d < time.Millisecond || d > century) {
-		return fmt.Errorf("dedup: %s is %v; want 0 (the default), or from 1ms to 100 years", field, d)
-	}
-	return nil
 }

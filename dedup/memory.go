@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"container/heap"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -13,20 +14,20 @@ import (
 // MemoryConfig configures a [MemoryStore]. A record stays for [Config.TTL], so
 // size the store for all the keys that arrive in that time.
 type MemoryConfig struct {
-	// MaxRecords is the most keys held at once. Zero means 500,000.
+	// MaxRecords is the most keys held at once. Default 500,000.
 	MaxRecords int `json:"max_records" yaml:"max_records"`
 	// MaxBytes bounds the memory held, counting 400 bytes for each record plus
 	// its result. New keys are refused once seven eighths are in use; the rest
-	// is for the results of work that is running. Zero means 256 MiB.
+	// is for the results of work that is running. Default 256 MiB.
 	MaxBytes int `json:"max_bytes" yaml:"max_bytes"`
 }
 
-// Validate reports the first field that is out of range.
+// Validate reports each field that is out of range.
 func (c MemoryConfig) Validate() error {
-	if c.MaxBytes != 0 && c.MaxBytes < 1024 {
-		return fmt.Errorf("dedup: MemoryConfig.MaxBytes is %d; want 0 (the default), or 1024 or more", c.MaxBytes)
-	}
-	return notNegative("MemoryConfig.MaxRecords", c.MaxRecords)
+	return errors.Join(
+		notNegative("MemoryConfig.MaxRecords", c.MaxRecords),
+		want(c.MaxBytes == 0 || c.MaxBytes >= 1024, "MemoryConfig.MaxBytes", c.MaxBytes, "0 (the default), or 1024 or more"),
+	)
 }
 
 const (

@@ -240,8 +240,8 @@ func TestObserverHearsOfEachRequestOnce(t *testing.T) {
 
 func TestInvalidConfigNamesTheField(t *testing.T) {
 	for want, cfg := range map[string]dedup.Config{
-		"Config.Lease is -1s; want 0 (the default) or more":                    {Lease: -time.Second},
-		"Config.TTL is -1s; want 0 (the default) or more":                      {TTL: -time.Second},
+		"Config.Lease is -1s; want 0 (the default), or from 1ms to 100 years":  {Lease: -time.Second},
+		"Config.TTL is -1s; want 0 (the default), or from 1ms to 100 years":    {TTL: -time.Second},
 		"Config.Timeout is -1s; want 0 (the default) or more":                  {Timeout: -time.Second},
 		"Config.MaxWait is -1s; want 0 (the default) or more":                  {MaxWait: -time.Second},
 		"Config.StoreTimeout is -1s; want 0 (the default) or more":             {StoreTimeout: -time.Second},
@@ -257,4 +257,13 @@ func TestInvalidConfigNamesTheField(t *testing.T) {
 	} {
 		assert.PanicsWithError(t, "dedup: "+want, func() { dedup.NewMemoryStore(cfg) })
 	}
+}
+
+func TestValidateReportsEveryBadField(t *testing.T) {
+	assert.EqualError(t, dedup.Config{Timeout: -time.Second, MaxResultBytes: -1}.Validate(),
+		"dedup: Config.Timeout is -1s; want 0 (the default) or more\n"+
+			"dedup: Config.MaxResultBytes is -1; want 0 (the default) or more")
+	assert.EqualError(t, dedup.MemoryConfig{MaxRecords: -1, MaxBytes: -1}.Validate(),
+		"dedup: MemoryConfig.MaxRecords is -1; want 0 (the default) or more\n"+
+			"dedup: MemoryConfig.MaxBytes is -1; want 0 (the default), or 1024 or more")
 }

@@ -15,10 +15,10 @@ import (
 
 // Config says what [Run] checks.
 type Config struct {
-	// Store is the store to check, and is required. The checks use random keys,
-	// so it need not be empty.
+	// Store is the store to check. The checks use random keys, so it need not be
+	// empty. Required.
 	Store dedup.Store `json:"-" yaml:"-"`
-	// Sleep lets time pass on the store's clock. Nil means [time.Sleep].
+	// Sleep lets time pass on the store's clock. Default [time.Sleep].
 	Sleep func(time.Duration) `json:"-" yaml:"-"`
 }
 
