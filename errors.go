@@ -50,11 +50,11 @@ func (r *reason) Unwrap() error { return r.matches }
 
 // label names why err came about, from a fixed set fit for a metric.
 func label(err error) string {
-	var r *reason
-	switch {
-	case err == nil:
+	if err == nil {
 		return ""
-	case errors.As(err, &r):
+	}
+	switch r, ok := as[*reason](err); {
+	case ok:
 		return r.label
 	case errors.Is(err, context.Canceled):
 		return "canceled"

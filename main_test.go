@@ -143,3 +143,5 @@ func yielding[T any](v T, fn callee) func(context.Context) (T, error) {
 }
 
 var passThrough = brace.PolicyFunc(func(ctx context.Context, fn callee) error { return fn(ctx) })
+
+func declining[T any](_ context.Context, cause error) (v T, err error) { return v, cause }

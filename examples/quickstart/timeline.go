@@ -19,10 +19,14 @@ func newTimeline(out io.Writer) timeline { return timeline{out, time.Now()} }
 
 func (t timeline) observe(_ context.Context, e brace.Event) {
 	switch e.Kind {
+	case brace.EventAttempt:
+		if e.Reason == "error" {
+			t.line("  attempt %d failed: %v", e.Attempt, e.Err)
+		}
 	case brace.EventTimeout:
 		t.line("  attempt %d timed out after %v", e.Attempt, e.Duration)
 	case brace.EventRetry:
-		t.line("  attempt %d failed (%s); retrying in %v", e.Attempt, describe(e), e.Duration.Round(time.Millisecond))
+		t.line("  retrying in %v", e.Duration.Round(time.Millisecond))
 	case brace.EventRetryWithheld:
 		t.line("  giving up: %s", e.Reason)
 	case brace.EventRefusal:
@@ -34,13 +38,6 @@ func (t timeline) observe(_ context.Context, e brace.Event) {
 			brace.StateClosed:   "closes: the probe succeeded",
 		}[e.To])
 	}
-}
-
-func describe(e brace.Event) string {
-	if e.Reason == "error" {
-		return e.Err.Error()
-	}
-	return e.Reason
 }
 
 func (t timeline) heading(format string, args ...any) {
