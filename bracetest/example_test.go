@@ -12,9 +12,10 @@ import (
 	"github.com/brace-go/brace/bracetest"
 )
 
+func charge(context.Context) error { return nil }
+
 // checkout is the handler under test.
 func checkout(payments brace.Policy) http.HandlerFunc {
-	charge := func(context.Context) error { return nil }
 	return func(w http.ResponseWriter, r *http.Request) {
 		if err := payments.Do(r.Context(), charge); err != nil {
 			bracehttp.WriteError(w, err)

@@ -1,0 +1,27 @@
+package bracetest_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/brace-go/brace"
+	"github.com/brace-go/brace/bracetest"
+)
+
+func TestPaymentsRecoversAfterAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		faults := bracetest.NewInjector(bracetest.Config{ErrorRate: 1})
+		payments := brace.Chain(newPayments(), faults)
+		for range 4 {
+			_ = payments.Do(t.Context(), charge)
+		}
+		assert.ErrorIs(t, payments.Do(t.Context(), charge), brace.ErrBreakerOpen)
+
+		faults.Set(bracetest.Config{})
+		time.Sleep(time.Minute)
+		assert.NoError(t, payments.Do(t.Context(), charge))
+	})
+}
