@@ -15,7 +15,7 @@ import (
 // StoreConfig configures a [Store].
 type StoreConfig struct {
 	// Prefix starts the name of every key. Services that share a Redis need
-	// different ones. Empty means "brace:dedup:".
+	// different ones. Default "brace:dedup:".
 	Prefix string `json:"prefix" yaml:"prefix"`
 }
 

@@ -123,6 +123,7 @@ func (c *tappedConn) Write(p []byte) (int, error) {
 func (c *tappedConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if c.loseReply {
+		_ = c.Close() // the client may read again, and must not wait for its timeout
 		return 0, io.EOF
 	}
 	return n, err
