@@ -27,6 +27,8 @@ type GroupConfig struct {
 func (c GroupConfig) Validate() error {
 	return errors.Join(
 		c.Member.Validate(),
+		want(c.Member.Breaker.Fleet == nil, "GroupConfig.Member.Breaker.Fleet", "set",
+			"nil: a fleet has one state, so one dead key would open them all"),
 		notNegative("GroupConfig.MaxMembers", c.MaxMembers),
 		notNegative("GroupConfig.MaxConcurrent", c.MaxConcurrent),
 	)
