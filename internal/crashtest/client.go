@@ -1,0 +1,60 @@
+package crashtest
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+)
+
+type client struct {
+	fleet []*server
+	http  http.Client
+}
+
+func newClient(fleet []*server) *client {
+	return &client{fleet, http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: keysInFlight * copies}}}
+}
+
+// answer is how one copy of a charge ended.
+type answer struct {
+	receipt string
+	unknown bool
+	err     error
+}
+
+// charge tries each server in turn until the answer is final.
+func (c *client) charge(ctx context.Context, key string, turn int) answer {
+	for ; ; turn++ {
+		status, body, err := c.post(ctx, c.fleet[turn%len(c.fleet)].url, key)
+		switch {
+		case ctx.Err() != nil:
+			return answer{err: fmt.Errorf("no final answer: %w", ctx.Err())}
+		case err != nil, status == http.StatusConflict, status == http.StatusServiceUnavailable:
+			time.Sleep(time.Millisecond)
+		case status == http.StatusOK:
+			return answer{receipt: body}
+		case strings.Contains(body, "idempotency-outcome-unknown"):
+			return answer{unknown: true}
+		default:
+			return answer{err: fmt.Errorf("status %d: %s", status, body)}
+		}
+	}
+}
+
+func (c *client) post(ctx context.Context, url, key string) (status int, body string, err error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader("amount=10"))
+	if err != nil {
+		return 0, "", err
+	}
+	req.Header.Set("Idempotency-Key", key)
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return 0, "", err
+	}
+	defer resp.Body.Close()
+	text, err := io.ReadAll(resp.Body)
+	return resp.StatusCode, string(text), err
+}
