@@ -18,16 +18,15 @@ type call struct {
 	*client
 	conn   *grpc.ClientConn
 	method string
-	ownKey bool // the caller put a key in the metadata itself
+
+	callersKey    bool // the caller chose a key, so its own repeat would have the same
+	keyInMetadata bool // and put it in the metadata itself
+	sentKey       bool // the last attempt had a key, the caller's or the policy's
 
 	inputs  []grpc.CallOption // given to every attempt
 	outputs []grpc.CallOption // served once, from the last attempt
 	last    *attempt
 }
-
-// keySender is the context key of the call whose idempotency key is in the
-// outgoing metadata.
-type keySender struct{}
 
 func (c *client) begin(ctx context.Context, conn *grpc.ClientConn, method string, opts []grpc.CallOption) (context.Context, *call) {
 	call := &call{client: c, conn: conn, method: method, last: &noAttempt}
@@ -39,40 +38,9 @@ func (c *client) begin(ctx context.Context, conn *grpc.ClientConn, method string
 			call.inputs = append(call.inputs, opt)
 		}
 	}
-
-	ctx = brace.WithoutInheritedKey(ctx)
-	md, _ := metadata.FromOutgoingContext(ctx)
-	keys := md.Get(keyHeader)
-	if len(keys) == 0 {
-		return ctx, call
-	}
-	// An inner interceptor may make a call of its own, say for a token, with the
-	// context of ours. It must not take our key along.
-	outer, _ := ctx.Value(keySender{}).(*callID)
-	if keys[0] == "" || outer != nil && outer.key == keys[0] && (outer.conn != conn || outer.method != method) {
-		md.Delete(keyHeader)
-		return metadata.NewOutgoingContext(ctx, md), call
-	}
-	call.ownKey = true
-	return brace.WithIdempotencyKey(ctx, keys[0]), call
-}
-
-type callID struct {
-	conn        *grpc.ClientConn
-	method, key string
-}
-
-// sendKey moves the attempt's key, if it has one, into the outgoing metadata.
-func (c *call) sendKey(ctx context.Context) (_ context.Context, keyed bool) {
-	key, ok := brace.IdempotencyKey(ctx)
-	if !ok {
-		return ctx, false
-	}
-	if !c.ownKey {
-		ctx = metadata.AppendToOutgoingContext(ctx, keyHeader, key)
-	}
-	ctx = context.WithValue(ctx, keySender{}, &callID{c.conn, c.method, key})
-	return brace.WithIdempotencyKey(ctx, ""), true
+	ctx = call.offerKey(ctx)
+	_, call.callersKey = brace.IdempotencyKey(ctx)
+	return ctx, call
 }
 
 // An attempt receives what gRPC tells of one RPC on the wire. gRPC may write it

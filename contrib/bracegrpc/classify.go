@@ -41,7 +41,7 @@ func (c *call) classify(ctx context.Context, err error, keyed bool) error {
 	if !v.NotSent && !keyed && !c.declaredIdempotent() {
 		v.Retry = brace.NotRetryable
 	}
-	return brace.Mark(withContextError(ctx, err, s), v)
+	return brace.Mark(withContextError(ctx, err, s.Code()), v)
 }
 
 func (c *call) declaredIdempotent() bool {

@@ -3,7 +3,6 @@ package bracegrpc
 import (
 	"context"
 	"errors"
-	"reflect"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
@@ -64,47 +63,33 @@ func UnaryClientInterceptor(p brace.Policy, cfg ClientConfig) grpc.UnaryClientIn
 		invoker grpc.UnaryInvoker, opts ...grpc.CallOption,
 	) error {
 		ctx, call := c.begin(ctx, cc, method, opts)
-		resetReply := resetterOf(reply)
 		_, err := brace.Get(ctx, p, func(ctx context.Context) (struct{}, error) {
-			ctx, keyed := call.sendKey(ctx)
+			ctx = call.sendKey(ctx)
 			err := invoker(ctx, method, req, reply, cc, call.nextAttempt(nil)...)
-			if err != nil {
-				resetReply() // a server can send a message and then an error
-				err = call.classify(ctx, err, keyed)
+			if err == nil {
+				return struct{}{}, nil
 			}
-			return struct{}{}, err
+			// A server can send a message and then an error, and some codecs merge.
+			if m, ok := reply.(proto.Message); ok && m.ProtoReflect().IsValid() {
+				proto.Reset(m)
+			}
+			return struct{}{}, call.classify(ctx, err, call.sentKey)
 		})
-		err = withStatus(err)
+		err = withStatus(call.markForCaller(err))
 		call.finish(err)
 		return err
 	}
 }
 
 type client struct {
-	policy            brace.Policy
 	idempotent, quiet methodSet
 	override          func(string, *status.Status, brace.Verdict) brace.Verdict
 }
 
 func newClient(p brace.Policy, cfg ClientConfig) *client {
 	if p == nil {
-		panic(errors.New("bracegrpc: the policy is nil; want a brace.Policy"))
+		panic(errors.New("bracegrpc: the interceptor's policy is nil; want a brace.Policy"))
 	}
 	must(cfg.Validate())
-	return &client{p, newMethodSet(cfg.Idempotent), newMethodSet(cfg.QuietStreams), cfg.Classify}
-}
-
-// resetterOf returns a function that undoes the decoding of a message into reply.
-func resetterOf(reply any) func() {
-	if m, ok := reply.(proto.Message); ok && m.ProtoReflect().IsValid() {
-		return func() { proto.Reset(m) }
-	}
-	// Another codec's target may hold settings, so it is restored and not zeroed.
-	target := reflect.Indirect(reflect.ValueOf(reply))
-	if !target.CanSet() {
-		return func() {}
-	}
-	before := reflect.New(target.Type()).Elem()
-	before.Set(target)
-	return func() { target.Set(before) }
+	return &client{newMethodSet(cfg.Idempotent), newMethodSet(cfg.QuietStreams), cfg.Classify}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
@@ -12,8 +13,9 @@ import (
 
 // UnaryRetryGuard is a [grpc.UnaryServerInterceptor] that keeps retries in one
 // layer. If the handler fails after one of its own calls, of any protocol, gave
-// up retrying, the answer gets the trailer grpc-retry-pushback-ms: -1. Clients
-// that use this package, or gRPC's native retries, then do not retry.
+// up retrying, or returns the error of a call that was refused or is unsafe to
+// repeat, the answer gets the trailer grpc-retry-pushback-ms: -1. Clients that
+// use this package, or gRPC's native retries, then do not retry.
 //
 // It also gives a status to an error from brace that has none, such as that of
 // an HTTP call, which gRPC would send as Unknown.
@@ -38,15 +40,18 @@ type watchedStream struct {
 func (s *watchedStream) Context() context.Context { return s.ctx }
 
 func guard(ctx context.Context, err error, gaveUp bool) error {
-	if err != nil && (gaveUp || brace.VerdictOf(err).GaveUp) {
+	v := brace.VerdictOf(err)
+	refused := v.Outcome == brace.Neutral && v.NotSent
+	if err != nil && (gaveUp || v.GaveUp || refused || v.Retry == brace.NotRetryable) {
 		forbidRetry(ctx)
 	}
 	return asAnswer(err)
 }
 
-// asAnswer leaves alone a handler's error that has a status or is not ours.
+// asAnswer gives a status to a handler's error that has none, if brace knows better
+// than Unknown.
 func asAnswer(err error) error {
-	if _, ok := status.FromError(err); ok || !endedByPolicy(err) {
+	if _, ok := status.FromError(err); ok || codeOf(err) == codes.Unknown {
 		return err
 	}
 	return withStatus(err)

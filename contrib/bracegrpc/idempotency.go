@@ -3,7 +3,6 @@ package bracegrpc
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -43,12 +42,10 @@ func (c IdempotencyConfig) Validate() error {
 	errs := []error{
 		validateMethods("IdempotencyConfig.RequireKey", c.RequireKey),
 		validateMethods("IdempotencyConfig.Exempt", c.Exempt),
+		c.Dedup.Validate(),
 	}
 	if c.Scope == nil {
 		errs = append(errs, errors.New("bracegrpc: IdempotencyConfig.Scope is nil; want a function that names the caller"))
-	}
-	if err := c.Dedup.Validate(); err != nil {
-		errs = append(errs, fmt.Errorf("bracegrpc: IdempotencyConfig.Dedup: %w", err))
 	}
 	return errors.Join(errs...)
 }

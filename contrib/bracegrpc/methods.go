@@ -34,13 +34,13 @@ func trimMethod(name string) string { return strings.TrimPrefix(strings.TrimSpac
 
 func validateMethods(field string, patterns []string) error {
 	var errs []error
-	for _, pattern := range patterns {
+	for i, pattern := range patterns {
 		name := trimMethod(pattern)
 		service, method, _ := strings.Cut(name, "/")
 		if name == "*" || protoreflect.FullName(service).IsValid() && (method == "*" || protoreflect.Name(method).IsValid()) {
 			continue
 		}
-		errs = append(errs, fmt.Errorf(`bracegrpc: %s holds %q; want "/package.Service/Method", "/package.Service/*" or "*"`, field, pattern))
+		errs = append(errs, fmt.Errorf(`bracegrpc: %s[%d] is %q; want "/package.Service/Method", "/package.Service/*" or "*"`, field, i, pattern))
 	}
 	return errors.Join(errs...)
 }

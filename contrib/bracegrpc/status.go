@@ -3,7 +3,6 @@ package bracegrpc
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -39,8 +38,11 @@ func withStatus(err error) error {
 func statusOf(err error) *status.Status {
 	code := codeOf(err)
 	var carrier hasStatus
-	if errors.As(err, &carrier) && carrier.GRPCStatus() != nil && code != codes.Canceled {
-		return carrier.GRPCStatus()
+	if errors.As(err, &carrier) {
+		// A caller who cancelled between attempts hears that, and not the last failure.
+		if s := carrier.GRPCStatus(); s != nil && (code != codes.Canceled || s.Code() == code) {
+			return s
+		}
 	}
 	s := status.New(code, strings.ToValidUTF8(err.Error(), "\uFFFD"))
 	if pause := brace.VerdictOf(err).After; pause > 0 {
@@ -59,33 +61,38 @@ func codeOf(err error) codes.Code {
 		return codes.ResourceExhausted
 	case errors.Is(err, brace.ErrKeyRequired):
 		return codes.InvalidArgument
-	case endedByPolicy(err):
+	case unavailable(err):
 		return codes.Unavailable
 	default:
 		return codes.Unknown
 	}
 }
 
-func endedByPolicy(err error) bool {
-	var e *brace.Error
-	return errors.As(err, &e) || brace.NotSent(err) || brace.VerdictOf(err).Retry == brace.Retryable
+// unavailable reports whether err is a refusal, or a failure that was worth a retry.
+func unavailable(err error) bool {
+	v := brace.VerdictOf(err)
+	return v.Outcome != brace.Success && (v.NotSent || v.GaveUp || v.Retry == brace.Retryable)
 }
 
 // withContextError lets the policies see a cancellation or timeout, which gRPC's
 // errors report only by their code.
-func withContextError(ctx context.Context, err error, s *status.Status) error {
-	var cause error
+func withContextError(ctx context.Context, err error, code codes.Code) error {
 	switch {
-	case s.Code() == codes.DeadlineExceeded:
-		cause = context.DeadlineExceeded
-	case s.Code() == codes.Canceled && errors.Is(ctx.Err(), context.Canceled):
-		cause = context.Canceled
-	}
-	if cause == nil || errors.Is(err, cause) {
+	case code == codes.DeadlineExceeded:
+		return &contextError{err, context.DeadlineExceeded}
+	case code == codes.Canceled && errors.Is(ctx.Err(), context.Canceled):
+		return &contextError{err, context.Canceled}
+	default:
 		return err
 	}
-	return &statusError{fmt.Errorf("%w%.0w", err, cause), s} // matches both, and reads as err
 }
+
+// A contextError reads as err, and matches cause too.
+type contextError struct{ err, cause error }
+
+func (e *contextError) Error() string        { return e.err.Error() }
+func (e *contextError) Unwrap() error        { return e.err }
+func (e *contextError) Is(target error) bool { return errors.Is(e.cause, target) }
 
 func retryInfo(pause time.Duration) *errdetails.RetryInfo {
 	return &errdetails.RetryInfo{RetryDelay: durationpb.New(pause)}

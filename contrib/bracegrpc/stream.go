@@ -36,7 +36,7 @@ func StreamClientInterceptor(p brace.Policy, cfg ClientConfig) grpc.StreamClient
 	) (grpc.ClientStream, error) {
 		ctx, call := c.begin(ctx, cc, method, opts)
 		s := &clientStream{
-			call: call, ctx: ctx, desc: desc, streamer: streamer,
+			call: call, policy: p, ctx: ctx, desc: desc, streamer: streamer,
 			ready: make(chan struct{}), wire: wireStream{cancel: func() {}}, release: func() {},
 		}
 		if desc.ClientStreams {
@@ -52,6 +52,7 @@ func StreamClientInterceptor(p brace.Policy, cfg ClientConfig) grpc.StreamClient
 // so that every attempt can send it and nothing has to be buffered.
 type clientStream struct {
 	call     *call
+	policy   brace.Policy
 	ctx      context.Context
 	desc     *grpc.StreamDesc
 	streamer grpc.Streamer
@@ -83,7 +84,7 @@ func (s *clientStream) setUp(request any) {
 		}
 		close(s.ready)
 	}()
-	_, release, err := brace.Open(s.ctx, s.call.policy, func(ctx context.Context) (struct{}, error) {
+	_, release, err := brace.Open(s.ctx, s.policy, func(ctx context.Context) (struct{}, error) {
 		s.wire.cancel() // the previous attempt's
 		if err := s.attempt(ctx, request); err != nil {
 			s.wire.cancel()
@@ -96,7 +97,7 @@ func (s *clientStream) setUp(request any) {
 
 // attempt opens s.wire, which the attempt's context can end only until it is set up.
 func (s *clientStream) attempt(ctx context.Context, request any) error {
-	ctx, _ = s.call.sendKey(ctx)
+	ctx = s.call.sendKey(ctx)
 	lasting, cancel := context.WithCancel(s.ctx)
 	finished, finish := context.WithCancelCause(context.Background())
 	s.wire = wireStream{cancel: cancel, finished: finished}
@@ -109,9 +110,17 @@ func (s *clientStream) attempt(ctx context.Context, request any) error {
 	}
 	s.wire.ClientStream = stream
 	if !detach() && (err == nil || status.Code(err) == codes.Canceled) {
-		return status.Errorf(codeOf(ctx.Err()), "%v before the stream was set up", ctx.Err())
+		return cutShort(ctx.Err(), stream != nil && !s.desc.ClientStreams)
 	}
 	return err
+}
+
+func cutShort(why error, awaitingHeaders bool) error {
+	message := why.Error() + " before the stream was set up"
+	if awaitingHeaders && errors.Is(why, context.DeadlineExceeded) {
+		message += "; if its server may be silent for that long, list it in ClientConfig.QuietStreams"
+	}
+	return status.Error(codeOf(why), message)
 }
 
 // ask sends the request, and waits for the server to accept it.
