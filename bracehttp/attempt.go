@@ -112,24 +112,35 @@ func preventReplay(out *http.Request) {
 
 // send calls the Base, and judges what came of it.
 func (a *attempt) send() (v brace.Verdict, err error) {
-	a.resp, err = a.cfg.Base.RoundTrip(&a.out) //nolint:bodyclose // the caller closes it, or drain does
-	if err == nil && a.resp == nil {
-		err = errNoResponse
-	}
-	keyed := a.ownKey || a.key[0] != ""
-	if err != nil {
-		a.resp, err = nil, a.stream.explain(err)
+	a.resp, err = a.roundTrip() //nolint:bodyclose // the caller closes it, or drain does
+	if keyed := a.ownKey || a.key[0] != ""; err != nil {
 		v = a.judgeError(err, keyed)
 	} else {
-		if a.resp.Body == nil {
-			a.resp.Body = http.NoBody // stubs leave it out, and http.Client lets them
-		}
 		v = judgeResponse(a.ctx, a.resp, a.out.Method, keyed, a.cfg.RetryStatuses)
 	}
 	if a.cfg.Classify != nil {
 		v = a.cfg.Classify(Attempt{Request: &a.out, Response: a.resp, Err: err, Verdict: v})
 	}
 	return v, err
+}
+
+// roundTrip returns a response with a body, or an error.
+func (a *attempt) roundTrip() (*http.Response, error) {
+	if a.body.once != nil {
+		// HTTP/1 does not return while a Read of the body blocks, even on a timeout.
+		body := a.out.Body
+		defer context.AfterFunc(a.ctx, func() { _ = body.Close() })()
+	}
+	resp, err := a.cfg.Base.RoundTrip(&a.out)
+	switch {
+	case err != nil:
+		return nil, explainPlainHTTP(a.stream.explain(err))
+	case resp == nil:
+		return nil, errNoResponse
+	case resp.Body == nil:
+		resp.Body = http.NoBody // stubs leave it out, and http.Client lets them
+	}
+	return resp, nil
 }
 
 // deliver returns the response of the attempt that succeeded. release follows
@@ -159,5 +170,10 @@ func (a *attempt) asRequested() *http.Request {
 	return &req
 }
 
-// discard closes the response of a hedged copy that lost.
-func (a *attempt) discard() { _ = a.resp.Body.Close() }
+// discard closes a successful attempt, if there is one, that will not be delivered.
+func (a *attempt) discard() {
+	if a != nil {
+		_ = a.resp.Body.Close()
+		a.stream.end()
+	}
+}

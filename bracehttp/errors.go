@@ -30,6 +30,15 @@ func (e *StatusError) Error() string {
 // body cannot carry it, since clients wrap that.
 type failureKey struct{ resp *http.Response }
 
+// failureOf returns the error with which a Transport's policy ended on resp, if one did.
+func failureOf(resp *http.Response) error {
+	if resp.Request == nil {
+		return nil
+	}
+	err, _ := resp.Request.Context().Value(failureKey{resp}).(error)
+	return err
+}
+
 // ResponseError returns an error if resp is a failure or has a status of 400 or
 // more, and otherwise nil. It does not touch the body.
 //
@@ -38,16 +47,13 @@ type failureKey struct{ resp *http.Response }
 // another policy, or hand it to [WriteError]: it tells them whether the request
 // may be repeated, which an error of your own making would not.
 func ResponseError(resp *http.Response) error {
-	method, keyed := http.MethodPost, false // assume the worst of an unknown request
-	if req := resp.Request; req != nil {
-		if err, ok := req.Context().Value(failureKey{resp}).(error); ok {
-			return err
-		}
-		first, _ := firstHop(req)
-		method, keyed = first.Method, headerValue(first.Header, headerKey) != ""
+	if err := failureOf(resp); err != nil || resp.StatusCode < http.StatusBadRequest {
+		return err
 	}
-	if resp.StatusCode < http.StatusBadRequest {
-		return nil
+	method, keyed := http.MethodPost, false // assume the worst of an unknown request
+	if resp.Request != nil {
+		first, _ := firstHop(resp.Request)
+		method, keyed = first.Method, headerValue(first.Header, headerKey) != ""
 	}
 	v := judgeResponse(context.Background(), resp, method, keyed, defaultRetryStatuses)
 	return brace.Mark(&StatusError{StatusCode: resp.StatusCode}, v)

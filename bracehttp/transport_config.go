@@ -22,8 +22,8 @@ type TransportConfig struct {
 	// A Base of your own has its own settings. Default 2 s.
 	ConnectTimeout time.Duration `json:"connect_timeout" yaml:"connect_timeout"`
 
-	// RetryStatuses are retried if the request is safe to repeat. 429 always is,
-	// whatever the request. Default 503.
+	// RetryStatuses are retried if the request is safe to repeat; an empty list
+	// that is not nil means none. 429 is retried whatever the request. Default 503.
 	RetryStatuses []int `json:"retry_statuses" yaml:"retry_statuses"`
 	// Classify has the last word on every attempt, successful ones too. It
 	// returns the attempt's Verdict, changed or not. Default: the retry table.
@@ -79,7 +79,7 @@ func (c TransportConfig) withDefaults() TransportConfig {
 	if c.Base == nil {
 		c.Base = defaultBase(cmp.Or(c.ConnectTimeout, 2*time.Second))
 	}
-	if c.RetryStatuses = slices.Clone(c.RetryStatuses); len(c.RetryStatuses) == 0 {
+	if c.RetryStatuses = slices.Clone(c.RetryStatuses); c.RetryStatuses == nil {
 		c.RetryStatuses = defaultRetryStatuses
 	}
 	if c.GroupKey == nil {

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"slices"
@@ -35,7 +36,8 @@ func judgeResponse(ctx context.Context, resp *http.Response, method string, keye
 	default:
 		return brace.Verdict{Outcome: brace.Success, Retry: brace.NotRetryable}
 	}
-	v.GaveUp = headerIs(h, headerShouldRetry, "false") || headerIs(h, "Stripe-Should-Retry", "false")
+	v.GaveUp = headerIs(h, headerShouldRetry, "false") || headerIs(h, "Stripe-Should-Retry", "false") ||
+		brace.VerdictOf(failureOf(resp)).GaveUp // the Base is a Transport too
 	if v.GaveUp || headerIs(h, headerReplayed, "true") {
 		v.Retry = brace.NotRetryable
 	}
@@ -87,8 +89,19 @@ func dialFailed(err error) bool {
 // certificate, or server that does not speak TLS.
 func futile(err error) bool {
 	var dns *net.DNSError
+	var op *net.OpError
 	return errors.As(err, &dns) && dns.IsNotFound ||
+		errors.As(err, &op) && op.Op == "remote error" || // a TLS alert, such as for our own certificate
 		errors.As(err, new(*tls.CertificateVerificationError)) ||
 		errors.As(err, new(x509.UnknownAuthorityError)) || // bare from a custom verifier
 		errors.As(err, new(tls.RecordHeaderError))
+}
+
+// explainPlainHTTP adds the hint that http.Client gives only for a bare error.
+func explainPlainHTTP(err error) error {
+	var record tls.RecordHeaderError
+	if errors.As(err, &record) && string(record.RecordHeader[:]) == "HTTP/" {
+		return fmt.Errorf("%w: %w", http.ErrSchemeMismatch, err)
+	}
+	return err
 }
