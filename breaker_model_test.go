@@ -64,9 +64,10 @@ func (m *model) finish(generation int, outcome brace.Outcome) {
 	case generation != m.generation:
 	case m.state == brace.StateHalfOpen:
 		m.probing--
-		if outcome == brace.Failure {
+		switch outcome {
+		case brace.Failure:
 			m.enter(brace.StateOpen)
-		} else if outcome == brace.Success {
+		case brace.Success:
 			if m.passed++; m.passed == m.cfg.Probes {
 				m.enter(brace.StateClosed)
 			}

@@ -52,7 +52,7 @@ func (c call) invoke(ctx context.Context) error {
 func passed[L layer](c call) bool {
 	for at := c.at; at != nil && at.outer != nil; at = at.outer {
 		switch at.outer.layer.(type) {
-		case L, *groupKey: // a group's member has a layer of each type
+		case *groupKey, L: // a group's member has a layer of each type
 			return true
 		}
 	}

@@ -88,9 +88,9 @@ func between(low, high time.Duration) time.Duration {
 }
 
 // times multiplies without overflow.
-func times(d, n time.Duration) time.Duration {
-	if d > forever/n {
+func times(d time.Duration, n int) time.Duration {
+	if d > forever/time.Duration(n) {
 		return forever
 	}
-	return d * n
+	return d * time.Duration(n)
 }

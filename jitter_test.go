@@ -70,7 +70,7 @@ func TestJitterIsReadAsPeopleWriteIt(t *testing.T) {
 	for text, want := range map[string]brace.Jitter{
 		"":                    brace.FullJitter,
 		"FullJitter":          brace.FullJitter,
-		" Decorrelated ":      brace.DecorrelatedJitter,
+		"  Decorrelated  ":    brace.DecorrelatedJitter,
 		"decorrelated-jitter": brace.DecorrelatedJitter,
 		`"EQUAL"`:             brace.EqualJitter,
 		"no_jitter":           brace.NoJitter,
