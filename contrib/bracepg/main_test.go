@@ -17,12 +17,14 @@ import (
 	"github.com/brace-go/brace/contrib/bracepg"
 	"github.com/brace-go/brace/contrib/bracepg/internal/pgtest"
 	"github.com/brace-go/brace/dedup"
+	"github.com/brace-go/brace/internal/crashtest"
 )
 
 // databaseURL names the server that the tests share. It is empty if there is none.
 var databaseURL string
 
 func TestMain(m *testing.M) {
+	crashtest.ServeIfChild(chargeService)
 	flag.Parse()
 	server, err := pgtest.Start()
 	switch {
