@@ -1,0 +1,124 @@
+package braceotel
+
+import (
+	"context"
+
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/brace-go/brace"
+)
+
+// A source is where a subject's gauges are read. One field is set.
+type source struct {
+	dependency *brace.Dependency
+	group      *brace.Group
+}
+
+var states = []brace.State{brace.StateClosed, brace.StateOpen, brace.StateHalfOpen}
+
+func (s *subject) watch(src source) {
+	if !s.shared() {
+		s.source.Store(&src)
+	}
+	// A series that is born at 1 shows no increase, so alerts would miss it.
+	opening := labels{from: brace.StateClosed.String(), to: brace.StateOpen.String()}
+	s.add(context.Background(), s.transitions, 0, opening)
+}
+
+// gauges are the metrics that are read from Stats at each collection. Those
+// that add up over a fleet are up-down counters, as OpenTelemetry asks.
+type gauges struct {
+	state, fleetLost, budgetLeft                  metric.Int64Observable
+	bulkheadInUse, bulkheadLimit, bulkheadWaiting metric.Int64Observable
+	limiterInUse, limiterLimit                    metric.Int64Observable
+	members, openMembers                          metric.Int64Observable
+	timeLimit                                     metric.Float64Observable
+}
+
+func registerGauges(meter metric.Meter, watched func() []*subject) {
+	var all []metric.Observable
+	level := func(name, unit, description string) metric.Int64Observable {
+		level := handled(meter.Int64ObservableUpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(description)))
+		all = append(all, level)
+		return level
+	}
+	g := gauges{
+		state:           level("brace.breaker.state", "{breaker}", "1 for the state that the breaker is in, and 0 for the others."),
+		fleetLost:       level("brace.breaker.fleet_lost", "{breaker}", "1 while the breaker cannot reach the store that it shares."),
+		budgetLeft:      level("brace.retry_budget.left", "{retry}", "Retries that the budget would allow now."),
+		bulkheadInUse:   level("brace.bulkhead.in_use", "{call}", "Calls that hold a permit."),
+		bulkheadLimit:   level("brace.bulkhead.limit", "{call}", "Permits in all."),
+		bulkheadWaiting: level("brace.bulkhead.waiting", "{call}", "Calls in the queue."),
+		limiterInUse:    level("brace.limiter.in_use", "{call}", "Calls in flight under the adaptive limit."),
+		limiterLimit:    level("brace.limiter.limit", "{call}", "The adaptive limit, while there is one."),
+		members:         level("brace.group.members", "{member}", "Keys that the group remembers."),
+		openMembers:     level("brace.group.open_members", "{member}", "Keys whose breaker is not closed."),
+		timeLimit: handled(meter.Float64ObservableGauge("brace.attempt.time_limit",
+			metric.WithUnit("s"), metric.WithDescription("The timeout of the next attempt."))),
+	}
+	handled(meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		for _, s := range watched() {
+			r := reading{&g, o, s}
+			if src := s.source.Load(); src.group != nil {
+				r.group(src.group.Stats())
+			} else {
+				r.dependency(src.dependency)
+			}
+		}
+		return nil
+	}, append(all, g.timeLimit)...))
+}
+
+// A reading reports one subject's gauges. It leaves out what the subject does
+// not have, since a limit or budget of 0 would look like trouble.
+type reading struct {
+	*gauges
+	observer metric.Observer
+	subject  *subject
+}
+
+func (r reading) dependency(d *brace.Dependency) {
+	stats := d.Stats()
+	if d.Breaker() != nil {
+		for _, state := range states {
+			r.set(r.state, oneIf(stats.State == state), labels{state: state.String()})
+		}
+		r.set(r.fleetLost, oneIf(stats.FleetLost), labels{})
+	}
+	if stats.BudgetLeft >= 0 {
+		r.set(r.budgetLeft, stats.BudgetLeft, labels{})
+	}
+	if stats.Timeout > 0 {
+		r.observer.ObserveFloat64(r.timeLimit, stats.Timeout.Seconds(), r.subject.options(labels{}).observe...)
+	}
+	r.set(r.limiterInUse, stats.Limiter.InUse, labels{})
+	if stats.Limiter.Limit > 0 {
+		r.set(r.limiterLimit, stats.Limiter.Limit, labels{})
+	}
+	r.bulkhead(stats.Bulkhead)
+}
+
+func (r reading) group(stats brace.Stats) {
+	r.set(r.members, stats.Members, labels{})
+	r.set(r.openMembers, stats.OpenMembers, labels{})
+	r.bulkhead(stats.Bulkhead)
+}
+
+func (r reading) bulkhead(u brace.Usage) {
+	if u.Limit > 0 {
+		r.set(r.bulkheadInUse, u.InUse, labels{})
+		r.set(r.bulkheadLimit, u.Limit, labels{})
+		r.set(r.bulkheadWaiting, u.Waiting, labels{})
+	}
+}
+
+func (r reading) set(gauge metric.Int64Observable, v int, l labels) {
+	r.observer.ObserveInt64(gauge, int64(v), r.subject.options(l).observe...)
+}
+
+func oneIf(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}
