@@ -273,11 +273,10 @@ func TestIdempotencyReportsOutcomes(t *testing.T) {
 
 func TestIdempotencyConfigErrorsNameTheField(t *testing.T) {
 	scope := func(*http.Request) string { return "all" }
-	for want, cfg := range map[string]bracehttp.IdempotencyConfig{
-		"Scope is nil; want a function that names the caller":             {},
-		"MaxRequestBytes is -1; want 0 (the default) or more":             {Scope: scope, MaxRequestBytes: -1},
-		"Dedup: dedup: Config.Lease is -1s; want 0 (the default) or more": {Scope: scope, Dedup: dedup.Config{Lease: -time.Second}},
-	} {
-		assert.PanicsWithError(t, "bracehttp: IdempotencyConfig."+want, func() { bracehttp.Idempotency(cfg) })
-	}
+	assert.PanicsWithError(t, "bracehttp: IdempotencyConfig.Scope is nil; want a function that names the caller",
+		func() { bracehttp.Idempotency(bracehttp.IdempotencyConfig{}) })
+
+	err := bracehttp.IdempotencyConfig{Scope: scope, MaxRequestBytes: -1, Dedup: dedup.Config{Lease: -time.Second}}.Validate()
+	assert.ErrorContains(t, err, "bracehttp: IdempotencyConfig.MaxRequestBytes is -1; want 0 (the default) or more")
+	assert.ErrorContains(t, err, "dedup: Config.Lease is -1s")
 }

@@ -248,3 +248,21 @@ func (c *closeCounter) Close() error {
 	c.closes.Add(1)
 	return nil
 }
+
+// handlerAsBase answers without a socket, for tests too large for one.
+func handlerAsBase(h http.HandlerFunc) http.RoundTripper {
+	return roundTripFunc(func(req *http.Request) (*http.Response, error) {
+		if req.Body != nil {
+			defer req.Body.Close()
+		}
+		w := httptest.NewRecorder()
+		h(w, req)
+		return w.Result(), nil
+	})
+}
+
+// runTwice is a user's policy that knows nothing of verdicts.
+var runTwice = brace.PolicyFunc(func(ctx context.Context, fn func(context.Context) error) error {
+	_ = fn(ctx)
+	return fn(ctx)
+})
