@@ -252,9 +252,10 @@ func (c *closeCounter) Close() error {
 // handlerAsBase answers without a socket, for tests too large for one.
 func handlerAsBase(h http.HandlerFunc) http.RoundTripper {
 	return roundTripFunc(func(req *http.Request) (*http.Response, error) {
-		if req.Body != nil {
-			defer req.Body.Close()
+		if req = req.Clone(req.Context()); req.Body == nil {
+			req.Body = http.NoBody
 		}
+		defer req.Body.Close()
 		w := httptest.NewRecorder()
 		h(w, req)
 		return w.Result(), nil
