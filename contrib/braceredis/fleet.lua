@@ -1,0 +1,134 @@
+-- One instance's exchange with its fleet. docs/fleets.md describes the keys.
+-- Times are milliseconds on Redis's clock.
+--
+-- Running it twice does no more than running it once: a report counts only in
+-- its round, a vote is a member of a set, and a lease names its claim.
+local state_key, votes_key, probe_key, force_key = unpack(KEYS)
+local arg = cjson.decode(ARGV[1])
+local version, keep = 1, 24 * 3600 * 1000
+
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+local fleet, changed = {}, false
+local fields = redis.call('HGETALL', state_key)
+for i = 1, #fields, 2 do
+  fleet[fields[i]] = fields[i + 1]
+end
+if #fields == 0 then
+  -- Rounds count up from the time, so that a flush brings no old one back.
+  fleet = {version = version, born = now, round = now, state = 'closed', forced = 0,
+    since = 0, open_for = 0, down_since = 0, free_at = 0, prober = '', failed = ''}
+  changed = true
+elseif tonumber(fleet.version) ~= version then
+  return redis.error_reply('ERR ' .. state_key .. ' has version ' .. tostring(fleet.version) .. '; want ' .. version)
+end
+for _, name in ipairs({'born', 'round', 'forced', 'since', 'open_for', 'down_since', 'free_at'}) do
+  fleet[name] = tonumber(fleet[name])
+end
+
+-- decide starts the next round.
+local function decide(state, forced, since, open_for)
+  if state == 'closed' or fleet.state == 'closed' then
+    fleet.down_since, fleet.failed = since, ''
+  end
+  fleet.round, fleet.state, fleet.forced = math.max(fleet.round + 1, now), state, forced
+  fleet.since, fleet.open_for, fleet.free_at, fleet.prober = since, open_for, since + open_for, ''
+  redis.call('DEL', votes_key, probe_key)
+  changed = true
+end
+
+-- blame keeps the last quorum - 1 instances whose probes failed or expired.
+local function blame(instance)
+  local failed = {instance}
+  for other in fleet.failed:gmatch('%S+') do
+    if other ~= instance then failed[#failed + 1] = other end
+  end
+  fleet.failed = table.concat(failed, ' ', 1, math.min(#failed, arg.quorum - 1))
+end
+
+local function obey_operator()
+  local order = (redis.call('GET', force_key) or ''):lower():match('^%s*(.-)%s*$')
+  if order == 'open' or order == 'closed' then
+    if fleet.forced == 0 or fleet.state ~= order then decide(order, 1, now, 0) end
+  elseif order == 'reset' or order == '' and fleet.forced == 1 then
+    redis.call('DEL', force_key)
+    decide('closed', 0, now, 0)
+  elseif order ~= '' then
+    return false
+  end
+  return true
+end
+
+local function take_report(report)
+  local since = now - report.age
+  if fleet.state == 'closed' and report.state == 'closed' then
+    redis.call('ZREM', votes_key, arg.instance)
+  elseif fleet.state == 'closed' then
+    redis.call('ZADD', votes_key, since + report.open_for + report.window, arg.instance)
+    redis.call('ZREMRANGEBYSCORE', votes_key, '-inf', now)
+    redis.call('PEXPIRE', votes_key, keep)
+    if redis.call('ZCARD', votes_key) >= arg.quorum then decide('open', 0, since, report.open_for) end
+  elseif report.state == 'closed' then
+    decide('closed', 0, since, 0)
+  elseif fleet.prober == arg.instance or since + report.open_for > now then
+    -- Otherwise the probe was made alone, and so long ago that others know better.
+    blame(arg.instance)
+    decide('open', 0, since, report.open_for)
+  end
+end
+
+-- end_lease frees a probe that has expired, or that this instance has given up.
+local function end_lease()
+  local lease = redis.call('GET', probe_key)
+  local owner, claim = (lease or ''):match('^(%S+) (%d+)$')
+  claim = tonumber(claim)
+  if not lease and fleet.prober ~= '' then
+    blame(fleet.prober)
+    fleet.prober, fleet.free_at, changed = '', now, true
+  elseif owner == arg.instance and claim ~= arg.holds and claim <= arg.claims then
+    redis.call('DEL', probe_key)
+    fleet.prober, changed = '', true
+  end
+end
+
+-- probe_wait is how long this instance must wait before it claims the probe.
+local function probe_wait()
+  local turn = fleet.free_at
+  if fleet.failed:find(arg.instance, 1, true) then
+    turn = turn + math.max(fleet.open_for, arg.head_start) -- its fault may be its own
+  end
+  return math.max(turn - now, redis.call('PTTL', probe_key), 0)
+end
+
+if not obey_operator() then
+  return redis.error_reply('ERR ' .. force_key .. ' holds an unknown order; want open, closed or reset')
+end
+
+-- A request that sat in a frozen server's socket speaks of the past.
+local timely = now <= arg.deadline
+local lease = arg.instance .. ' ' .. arg.holds
+if timely and fleet.forced == 0 then
+  if arg.report and arg.report.round == fleet.round then take_report(arg.report) end
+  end_lease()
+  if arg.claim and arg.claim.round == fleet.round and fleet.state == 'open' and probe_wait() == 0
+    and redis.call('SET', probe_key, lease, 'NX', 'PX', arg.claim.lease) then
+    fleet.prober, changed = arg.instance, true
+  end
+end
+
+if changed then
+  fields = {}
+  for name, value in pairs(fleet) do
+    fields[#fields + 1] = name
+    fields[#fields + 1] = value
+  end
+  redis.call('HSET', state_key, unpack(fields))
+end
+if changed or redis.call('PTTL', state_key) < keep / 2 then
+  redis.call('PEXPIRE', state_key, keep)
+end
+
+local function bit(b) return b and 1 or 0 end
+return {now, fleet.born, fleet.round, bit(fleet.state == 'open'), fleet.forced, fleet.since, fleet.open_for,
+  fleet.down_since, bit(timely), bit(redis.call('GET', probe_key) == lease), probe_wait()}
