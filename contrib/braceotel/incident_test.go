@@ -1,0 +1,189 @@
+package braceotel_test
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/sdk/metric"
+
+	"github.com/brace-go/brace"
+	"github.com/brace-go/brace/contrib/braceotel"
+	"github.com/brace-go/brace/dedup"
+)
+
+// incident gives a service every kind of trouble, in virtual time, and calls
+// look while the last of it is still going on.
+func incident(t *testing.T, look func(*testing.T, service), opts ...metric.Option) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newService(t, braceotel.Config{}, opts...)
+		for _, trouble := range []func(context.Context, service){
+			hedgeSlowSearches, repeatCharges, loseTheFleet, callDeadWebhooks, fillInventory, breakPayments, overloadReports,
+		} {
+			trouble(t.Context(), s)
+		}
+		look(t, s)
+	})
+}
+
+func breakPayments(ctx context.Context, s service) {
+	payments := s.dependency(brace.Config{
+		Name: "payments", Timeout: time.Second,
+		Retry:   brace.RetryConfig{Jitter: brace.NoJitter, Budget: brace.NewBudget(brace.BudgetConfig{Reserve: 3, Ratio: 0.001})},
+		Breaker: brace.BreakerConfig{ConsecutiveFailures: 4, OpenFor: time.Hour},
+		Limiter: brace.LimiterConfig{Disabled: true},
+	})
+	for range 5 {
+		_ = payments.Do(ctx, take(20*time.Millisecond))
+	}
+	_ = payments.Do(ctx, func(context.Context) error { return brace.Permanent(errDown) })
+	_ = payments.Do(ctx, func(ctx context.Context) error { // 1 s, and a pause of 100 ms
+		if brace.Attempt(ctx) == 1 {
+			return hang(ctx)
+		}
+		return nil
+	})
+	_ = payments.Do(ctx, fail) // three attempts, with pauses of 100 and 200 ms, empty the budget
+	_ = payments.Do(ctx, fail) // the fourth failure in a row opens the breaker
+	for range 2 {
+		_, _ = brace.GetOr(ctx, payments, func(context.Context) (int, error) { return 1, nil }, brace.Value(0))
+	}
+}
+
+// fillInventory leaves one call running after a wait of 2 s, one waiting and one refused.
+func fillInventory(ctx context.Context, s service) {
+	inventory := s.Observe("inventory", brace.NewBulkhead(brace.BulkheadConfig{MaxConcurrent: 1, MaxQueue: 1}))
+	start := func(fn func(context.Context) error) {
+		go func() { _ = inventory.Do(ctx, fn) }()
+		synctest.Wait()
+	}
+	start(take(2 * time.Second))
+	start(hang)
+	time.Sleep(3 * time.Second)
+	start(hang)
+	start(hang)
+}
+
+func hedgeSlowSearches(ctx context.Context, s service) {
+	search := s.Observe("search", brace.Chain())
+	hedger := brace.NewHedger(brace.HedgerConfig{Delay: time.Millisecond, Budget: brace.NewBudget(brace.BudgetConfig{Reserve: 2})})
+	for range 3 {
+		_, release, _ := brace.Hedge(ctx, search, hedger, func(ctx context.Context) (int, error) {
+			return 0, take(10 * time.Millisecond)(ctx)
+		}, nil)
+		release()
+	}
+}
+
+func overloadReports(ctx context.Context, s service) {
+	reports := s.Observe("reports", brace.NewLimiter(brace.LimiterConfig{Timeout: time.Second}))
+	for calls := 0; reports.Stats().Refusals == 0; calls++ {
+		require.Less(s.t, calls, 1000, "the limiter never refused")
+		go func() { _ = reports.Do(ctx, hang) }()
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+type lostFleet struct {
+	brace.Fleet
+	view brace.FleetView
+}
+
+func (f *lostFleet) View() *brace.FleetView { return &f.view }
+func (*lostFleet) Report(brace.FleetReport) {}
+
+func loseTheFleet(ctx context.Context, s service) {
+	fleet := &lostFleet{view: brace.FleetView{Err: errDown}}
+	ledger := s.Observe("ledger", brace.NewBreaker(brace.BreakerConfig{Fleet: fleet}))
+	_ = ledger.Do(ctx, succeed)
+
+	trial := s.Observe("trial", brace.NewBreaker(brace.BreakerConfig{ConsecutiveFailures: 1, OpenFor: time.Hour, ObserveOnly: true}))
+	_ = trial.Do(ctx, fail)
+	_ = trial.Do(ctx, succeed)
+}
+
+func callDeadWebhooks(ctx context.Context, s service) {
+	webhooks := s.NewGroup(brace.GroupConfig{MaxConcurrent: 50, Member: brace.Config{
+		Name: "webhooks", Retry: brace.RetryConfig{Disabled: true}, Breaker: brace.BreakerConfig{ConsecutiveFailures: 1, OpenFor: time.Hour},
+	}})
+	_ = webhooks.For("alive.example").Do(ctx, succeed)
+	_ = webhooks.For("dead.example").Do(ctx, fail)
+	_ = webhooks.For("gone.example").Do(ctx, fail)
+}
+
+func repeatCharges(ctx context.Context, s service) {
+	runner := dedup.NewRunner(nil, dedup.Config{OnOutcome: s.OnOutcome("charge")})
+	charge := func(amount string, during func()) {
+		_, _ = runner.Do(ctx, dedup.Request{Scope: "shop", Key: "order-1", Payload: []byte(amount)},
+			func(context.Context) ([]byte, error) { during(); return nil, nil })
+	}
+	charge("10", func() { charge("10", nil) })
+	charge("10", nil)
+	charge("10", nil)
+	charge("99", nil)
+}
+
+func TestScrapeTellsWhatHappened(t *testing.T) {
+	incident(t, func(t *testing.T, s service) {
+		got := s.scrape()
+		payments := page{
+			"calls_total outcome=success reason=none":              6,
+			"calls_total outcome=success reason=error":             1,
+			"calls_total outcome=failure reason=retries_exhausted": 1,
+			"calls_total outcome=failure reason=budget_exhausted":  1,
+			"calls_total outcome=neutral reason=breaker_open":      2,
+			"call_duration_seconds_count outcome=success":          7,
+			"call_duration_seconds_sum outcome=success":            1.2,
+			"call_duration_seconds_count outcome=failure":          2,
+			"call_duration_seconds_sum outcome=failure":            0.3,
+			"call_duration_seconds_count outcome=neutral":          2,
+			"call_duration_seconds_sum outcome=neutral":            0,
+			"attempt_duration_seconds_count outcome=success":       7,
+			"attempt_duration_seconds_sum outcome=success":         0.1,
+			"attempt_duration_seconds_count outcome=failure":       5,
+			"attempt_duration_seconds_sum outcome=failure":         1,
+			"attempt_timeouts_total":                               1,
+			"attempt_time_limit_seconds":                           1,
+			"retries_made_total reason=timeout":                    1,
+			"retries_made_total reason=error":                      2,
+			"retries_withheld_total reason=retries_exhausted":      1,
+			"retries_withheld_total reason=budget_exhausted":       1,
+			"retry_budget_left":                                    0,
+			"breaker_transitions_total from=closed to=open":        1,
+			"breaker_state state=closed":                           0,
+			"breaker_state state=open":                             1,
+			"breaker_state state=half-open":                        0,
+			"breaker_fleet_lost":                                   0,
+			"refusals_total reason=breaker_open":                   2,
+			"fallbacks_total outcome=success reason=breaker_open":  2,
+			"limiter_in_use":                                       0,
+		}
+		assert.InDeltaMapValues(t, payments, got.about("payments"), 1e-9, "%v", got.about("payments"))
+		assert.Equal(t, 6.0, got[`brace_call_duration_seconds_bucket{brace_dependency="payments", brace_outcome="success", le="0.025"}`])
+
+		assert.Subset(t, got.about("inventory"), page{
+			"bulkhead_in_use": 1, "bulkhead_limit": 1, "bulkhead_waiting": 1, "refusals_total reason=bulkhead_full": 1,
+			"bulkhead_wait_duration_seconds_count": 1, "bulkhead_wait_duration_seconds_sum": 2,
+		})
+		assert.Subset(t, got.about("search"), page{"hedges_made_total": 2, "hedges_withheld_total reason=budget_exhausted": 1})
+		assert.Subset(t, got.about("ledger"), page{"breaker_fleet_lost": 1, "breaker_state state=closed": 1})
+		assert.Subset(t, got.about("trial"), page{"observe_only_refusals_total reason=breaker_open": 1})
+		assert.Subset(t, got.about("webhooks"), page{
+			"group_members": 3, "group_open_members": 2, "bulkhead_limit": 50, "breaker_transitions_total from=closed to=open": 2,
+		})
+		assert.Equal(t, page{
+			"dedup_requests_total outcome=executed": 1, "dedup_requests_total outcome=replayed": 2,
+			"dedup_requests_total outcome=conflict": 1, "dedup_requests_total outcome=mismatch": 1,
+			"dedup_requests_total outcome=unknown": 0, "dedup_requests_total outcome=unrecorded": 0,
+			"dedup_requests_total outcome=store_failure": 0,
+		}, got.about("charge"))
+
+		reports := got.about("reports")
+		assert.Equal(t, 1.0, reports["refusals_total reason=overloaded"])
+		assert.Positive(t, reports["limiter_limit"])
+		assert.GreaterOrEqual(t, reports["limiter_in_use"], reports["limiter_limit"])
+	})
+}
