@@ -1,0 +1,3 @@
+// Package integration holds the tests that need several of brace's modules at
+// once. It exports nothing.
+package integration
