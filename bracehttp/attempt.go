@@ -57,6 +57,14 @@ func (x *exchange) try(ctx context.Context) (*attempt, error) {
 	return nil, brace.Mark(err, v)
 }
 
+// tryAlone is try without hedging. It remembers a success, since a policy may
+// turn that down, and then nobody else can close it.
+func (x *exchange) tryAlone(ctx context.Context) (_ *attempt, err error) {
+	x.succeeded.discard()
+	x.succeeded, err = x.try(ctx)
+	return x.succeeded, err
+}
+
 // prepare makes the outgoing request, and leaves the caller's as it was.
 func (a *attempt) prepare(body io.ReadCloser) {
 	ctx, limit := a.ctx, a.ctx
@@ -106,7 +114,7 @@ func preventReplay(out *http.Request) {
 		// Identity keeps the stand-in from being chunked. net/http drops a
 		// Content-Length from the map only under its canonical name.
 		out.Body, out.TransferEncoding = io.NopCloser(strings.NewReader("")), []string{"identity"}
-		out.Header["content-length"] = []string{"0"} //nolint:staticcheck // see above
+		out.Header["content-length"] = []string{"0"}
 	}
 }
 

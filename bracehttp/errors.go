@@ -43,9 +43,12 @@ func failureOf(resp *http.Response) error {
 // more, and otherwise nil. It does not touch the body.
 //
 // The error holds a [*StatusError] and, if the policy stopped retrying, a
-// [*brace.Error] that says why. Return it from a function that runs under
-// another policy, or hand it to [WriteError]: it tells them whether the request
-// may be repeated, which an error of your own making would not.
+// [*brace.Error] that says why. If the retry table ruled out the first retry,
+// there is only its [brace.Verdict].
+//
+// Return the error from a function that runs under another policy, or hand it
+// to [WriteError]: it tells them whether the request may be repeated, which an
+// error of your own making would not.
 func ResponseError(resp *http.Response) error {
 	if err := failureOf(resp); err != nil || resp.StatusCode < http.StatusBadRequest {
 		return err

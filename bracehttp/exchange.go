@@ -24,6 +24,8 @@ type exchange struct {
 	// caller's, so that a second client.Do would be a second operation.
 	unsafe   bool
 	addedKey atomic.Bool
+
+	succeeded *attempt // see tryAlone
 }
 
 // newExchange also returns the context for the policy, with the right key on offer.

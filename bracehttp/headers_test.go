@@ -82,7 +82,7 @@ func FuzzRetryAfter(f *testing.F) {
 		f.Add(value, serverDate)
 	}
 	f.Fuzz(func(t *testing.T, value, date string) {
-		err := bracehttp.ResponseError(&http.Response{StatusCode: 429, Header: http.Header{"Retry-After": {value}, "Date": {date}}})
+		err := bracehttp.ResponseError(&http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {value}, "Date": {date}}})
 		pause := brace.VerdictOf(err).After
 		require.GreaterOrEqual(t, pause, time.Duration(0))
 		if want, ok := count(strings.TrimSpace(value), time.Second); ok {

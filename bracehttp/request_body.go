@@ -121,8 +121,13 @@ func (r *recording) change(f func()) {
 	f()
 	due := r.spent && r.current == nil && !r.closed
 	r.closed = r.closed || due
+	reading := r.reading
 	r.mu.Unlock()
-	if due {
+
+	switch {
+	case due && reading:
+		go r.source.Close() // an inbound request's body does not close until its Read ends
+	case due:
 		_ = r.source.Close()
 	}
 }

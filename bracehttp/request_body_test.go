@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -74,8 +75,14 @@ func TestEveryAttemptReadsTheBodyFromItsStart(t *testing.T) {
 			text[i] = byte(random.Uint32())
 		}
 		limit, attempts, furthest := 1+random.IntN(250), 0, 0
+		var earlier io.Reader
 		base := roundTripFunc(func(req *http.Request) (*http.Response, error) {
 			defer req.Body.Close()
+			if earlier != nil {
+				_, err := earlier.Read(make([]byte, 1))
+				require.ErrorIs(t, err, http.ErrBodyReadAfterClose, "an attempt that is over takes nothing from the next")
+			}
+			earlier = req.Body
 			require.LessOrEqual(t, furthest, limit, "retried although more was read than may be kept")
 			n := random.IntN(len(text) + 1)
 			got, err := io.ReadAll(iotest.HalfReader(io.LimitReader(req.Body, int64(n))))
@@ -144,6 +151,37 @@ func TestStalledUploadEndsWithItsTimeout(t *testing.T) {
 			_, err := producer.Write(nil)
 			return errors.Is(err, io.ErrClosedPipe)
 		})
+	})
+}
+
+// stalledInbound is like a server's request body, whose Close waits for its Read.
+type stalledInbound struct{ reading, resume, closed chan struct{} }
+
+func (b stalledInbound) Read([]byte) (int, error) {
+	close(b.reading)
+	<-b.resume
+	return 0, io.EOF
+}
+
+func (b stalledInbound) Close() error {
+	<-b.resume
+	close(b.closed)
+	return nil
+}
+
+func TestEarlyAnswerDoesNotWaitForAStalledUpload(t *testing.T) {
+	synctest.Test(t, func(test *testing.T) {
+		t, dep := newWire(test, 1), dependency(test, brace.Config{})
+		body := stalledInbound{make(chan struct{}), make(chan struct{}), make(chan struct{})}
+		base := roundTripFunc(func(req *http.Request) (*http.Response, error) {
+			go func() { _, _ = io.Copy(io.Discard, req.Body) }()
+			<-body.reading
+			return &http.Response{StatusCode: http.StatusTooManyRequests}, nil
+		})
+		t.wantStatus(429, t.post(t.clientWith(dep, bracehttp.TransportConfig{Base: base}), "http://origin.test", body))
+		assert.EqualValues(t, 1, dep.Stats().Attempts)
+		close(body.resume)
+		<-body.closed
 	})
 }
 

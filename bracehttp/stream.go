@@ -14,7 +14,8 @@ import (
 // deadline then bound only the wait for the headers.
 //
 // The body lasts until ctx ends, or until one Read has waited for idle, which
-// fails with [brace.ErrTimeout]. An idle of 0 or less sets no such limit.
+// fails with [brace.ErrTimeout]. An idle of 0 or less sets no such limit. A
+// stream holds its bulkhead permit only until the attempt's time is up.
 func Streaming(ctx context.Context, idle time.Duration) context.Context {
 	return context.WithValue(ctx, streamingKey{}, idle)
 }

@@ -50,6 +50,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 	won, release, err := t.run(ctx, x)
 	if err != nil {
+		x.succeeded.discard()
 		return x.fail(err)
 	}
 	return won.deliver(release), nil
@@ -63,18 +64,7 @@ func (t *Transport) run(ctx context.Context, x *exchange) (won *attempt, release
 	if t.cfg.Hedger != nil && x.mayHedge() {
 		return brace.Hedge(ctx, p, t.cfg.Hedger, x.try, (*attempt).discard)
 	}
-
-	// A policy may turn a success down, and then nobody else can close it.
-	var last *attempt
-	won, release, err = brace.Open(ctx, p, func(ctx context.Context) (_ *attempt, err error) {
-		last.discard()
-		last, err = x.try(ctx)
-		return last, err
-	})
-	if err != nil {
-		last.discard()
-	}
-	return won, release, err
+	return brace.Open(ctx, p, x.tryAlone)
 }
 
 // CloseIdleConnections passes the call on to the Base, if it has the method.

@@ -207,6 +207,20 @@ func TestBaseThatSaysNothingOfConnections(test *testing.T) {
 	assert.ErrorContains(t, postThrough(nil), "neither a response nor an error")
 }
 
+func TestSuccessAllocatesLittleBeyondItsPolicy(t *testing.T) {
+	dep, resp := dependency(t, brace.Config{}), new(http.Response)
+	base := roundTripFunc(func(*http.Request) (*http.Response, error) { return resp, nil })
+	transport := bracehttp.NewTransport(dep, bracehttp.TransportConfig{Base: base})
+	req := newRequest(t.Context(), http.MethodGet, "http://origin.test", nil)
+
+	policy := testing.AllocsPerRun(100, func() {
+		_, release, _ := brace.Open(t.Context(), dep, func(context.Context) (*int, error) { return nil, nil })
+		release()
+	})
+	whole := testing.AllocsPerRun(100, func() { _, _ = transport.RoundTrip(req) }) //nolint:bodyclose // it has none
+	assert.LessOrEqual(t, whole-policy, 10.0)
+}
+
 func TestConstructorsNameWhatIsWrong(t *testing.T) {
 	bad := bracehttp.TransportConfig{
 		ConnectTimeout: -1, RetryStatuses: []int{503, 200}, KeyHeader: "my key",

@@ -50,9 +50,9 @@ var clients = []struct {
 	// Timeout, retry and breaker.
 	{"failsafehttp", func(_ testing.TB, base http.RoundTripper) *http.Client {
 		return &http.Client{Transport: failsafehttp.NewRoundTripper(base,
-			failsafehttp.NewRetryPolicyBuilder().Build(),     //nolint:bodyclose // a policy, not a response
-			circuitbreaker.NewWithDefaults[*http.Response](), //nolint:bodyclose // as above
-			timeout.New[*http.Response](attemptTimeout),      //nolint:bodyclose // as above
+			failsafehttp.NewRetryPolicyBuilder().Build(),
+			circuitbreaker.NewWithDefaults[*http.Response](),
+			timeout.New[*http.Response](attemptTimeout),
 		)}
 	}},
 }
