@@ -54,7 +54,7 @@ func (b *Bulkhead) run(ctx context.Context, c call) error {
 	if !b.permits.TryAcquire() {
 		return b.runQueued(ctx, c)
 	}
-	defer c.finish(b.release)
+	defer c.returnPermit(b.release)
 	return c.next(ctx)
 }
 
@@ -66,7 +66,7 @@ func (b *Bulkhead) runQueued(ctx context.Context, c call) error {
 	if !b.wait(ctx) {
 		return c.refuse(ctx, &Error{Reason: ErrBulkheadFull, Err: ctx.Err()})
 	}
-	defer c.finish(b.release)
+	defer c.returnPermit(b.release)
 	c.reporter().emit(ctx, Event{Kind: EventQueued, Duration: time.Since(start)})
 	return c.next(ctx)
 }

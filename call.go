@@ -65,14 +65,6 @@ func (c call) rescope(ctx context.Context, s scope) (context.Context, call) {
 	return context.WithValue(ctx, scopeKey{}, c.scope), c
 }
 
-// finish frees what the running layer held for the attempt, unless [Open] is
-// about to return a result that still needs it.
-func (c call) finish(free func()) {
-	if c.scope.hold == nil || !c.scope.hold.keep(free) {
-		free()
-	}
-}
-
 func (c call) reporter() *reporter {
 	if c.at == nil {
 		return nil

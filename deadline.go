@@ -58,7 +58,7 @@ func (d *Deadline) run(parent context.Context, c call) error {
 	}
 
 	ctx, cancel := context.WithDeadline(parent, now.Add(left))
-	defer c.finish(cancel)
+	defer c.endContext(cancel)
 	err := c.next(ctx)
 	if err == nil || VerdictOf(err).Outcome == Success || errors.Is(err, ErrNoTimeLeft) ||
 		!errors.Is(ended(ctx), context.DeadlineExceeded) {

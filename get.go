@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
 )
 
 var errNoValue = errors.New("brace: the policy returned nil, but no attempt produced a value")
@@ -14,22 +13,27 @@ var errNoValue = errors.New("brace: the policy returned nil, but no attempt prod
 // supply one. The attempt's context ends when fn returns: for results that are
 // read later, use [Open].
 func Get[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error)) (T, error) {
-	last := struct {
-		value T
-		err   error
-	}{err: errNoValue}
-	c := begin(ctx, func(ctx context.Context) error {
+	last := new(result[T])
+	return last.get(ctx, p, func(ctx context.Context) error {
 		last.value, last.err = fn(ctx)
 		return last.err
 	})
-	c.swallowed = &last.err
+}
 
-	err := c.through(ctx, linksOf(p))
-	if err == nil && last.err == nil {
-		return last.value, nil
+// A result is what the last attempt of a call returned.
+type result[T any] struct {
+	value T
+	err   error
+}
+
+// get runs attempt, which must fill in r, through p.
+func (r *result[T]) get(ctx context.Context, p Policy, attempt func(context.Context) error) (zero T, _ error) {
+	c := begin(ctx, attempt)
+	r.err, c.swallowed = errNoValue, &r.err
+	if err := c.through(ctx, linksOf(p)); err != nil || r.err != nil {
+		return zero, cmp.Or(err, r.err)
 	}
-	var zero T
-	return zero, cmp.Or(err, last.err)
+	return r.value, nil
 }
 
 // Open is [Get] for results that outlive fn, such as a response body, rows or a
@@ -37,72 +41,29 @@ func Get[T any](ctx context.Context, p Policy, fn func(context.Context) (T, erro
 // called or the attempt's time is up. release is never nil, and may be called
 // more than once.
 func Open[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error)) (v T, release func(), err error) {
-	h := new(hold)
+	o := &struct { // one allocation for all that the call needs
+		result[T]
+		scope   scope
+		hold    hold
+		attempt context.Context
+	}{scope: *scopeOf(ctx)}
+	o.scope.hold = &o.hold
 	returned := false
 	defer func() {
 		if !returned {
-			h.release()
+			o.hold.release()
 		}
 	}()
 
-	var attempt context.Context
-	v, err = Get(withScope(ctx, func(s *scope) { s.hold = h }), p, func(ctx context.Context) (T, error) {
-		v, err := fn(ctx)
-		attempt = ctx
-		h.setKeeping(err == nil)
-		return v, err
+	v, err = o.get(context.WithValue(ctx, scopeKey{}, &o.scope), p, func(ctx context.Context) error {
+		o.value, o.err = fn(ctx)
+		o.attempt = ctx
+		o.hold.setKeeping(o.err == nil)
+		return o.err
 	})
-	h.setKeeping(false)
 	if err != nil {
 		return v, func() {}, err
 	}
-
 	returned = true
-	stop := context.AfterFunc(attempt, h.release)
-	return v, func() { stop(); h.release() }, nil
-}
-
-// A hold collects what the layers would have freed after Open's attempt. It
-// keeps things only between fn's success and Open's return, so other calls that
-// inherit it through the context free theirs as usual.
-type hold struct {
-	mu      sync.Mutex
-	keeping bool
-	kept    []func()
-}
-
-func (h *hold) setKeeping(on bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.keeping = on
-}
-
-func (h *hold) keep(free func()) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.keeping {
-		h.kept = append(h.kept, free)
-	}
-	return h.keeping
-}
-
-// drop frees what was kept for a success that a policy then turned into a failure.
-func (h *hold) drop() {
-	h.mu.Lock()
-	keeping := h.keeping
-	h.mu.Unlock()
-	if keeping {
-		h.release()
-	}
-}
-
-// release frees under the lock, so that everything is free when any caller
-// returns. Only our own layers put functions here.
-func (h *hold) release() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, free := range h.kept {
-		free()
-	}
-	h.kept, h.keeping = nil, false
+	return v, o.hold.until(o.attempt), nil
 }

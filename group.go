@@ -148,7 +148,7 @@ func (k *groupKey) run(ctx context.Context, c call) error {
 	if m == nil {
 		return c.through(ctx, newChain(chain{{layer: callEdge{}}, {layer: noRoom{}}}, k.reporter()))
 	}
-	defer c.finish(m.release)
+	defer c.returnPermit(m.release)
 	if c.scope.keyBound && passed[*Idempotency](c) {
 		// The member's chain cannot see that the key is this call's own.
 		s := *c.scope

@@ -36,7 +36,7 @@ func (t *Timeout) Do(ctx context.Context, fn func(context.Context) error) error 
 func (t *Timeout) run(parent context.Context, c call) error {
 	limit, start := t.Duration(), time.Now()
 	ctx, cancel := context.WithDeadline(parent, start.Add(limit))
-	defer c.finish(cancel)
+	defer c.endContext(cancel)
 
 	err := c.next(ctx)
 	switch {
