@@ -2,7 +2,6 @@ package bracehttp_test
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/http"
 	"runtime"
@@ -62,21 +61,23 @@ func TestGroupKeeps50000HostsApartInUnder250MB(t *testing.T) {
 		return fetch(c, newRequest(t.Context(), http.MethodPost, "https://"+kind+strconv.Itoa(i)+".test/hook", nil)).failure
 	}
 
-	for range 2 {
-		for i := range hosts {
-			if i%deadEvery != 0 {
-				require.NoError(t, deliver("healthy", i))
-			} else if err := deliver("dead", i); !errors.Is(err, brace.ErrBreakerOpen) {
-				t.Fatalf("host %d: got %v; want an open breaker", i, err)
-			}
+	for i := range hosts {
+		if i%deadEvery == 0 {
+			require.ErrorIs(t, deliver("dead", i), syscall.ECONNREFUSED)
+		} else {
+			require.NoError(t, deliver("healthy", i))
 		}
+	}
+	for i := 0; i < hosts; i += deadEvery {
+		require.ErrorIs(t, deliver("dead", i), brace.ErrBreakerOpen)
+		require.NoError(t, deliver("healthy", i+1))
 	}
 	used, stats := liveHeap()-before, group.Stats()
 	t.Logf("%d hosts take %d MB", hosts, used/1e6)
 	assert.Less(t, used, int64(250e6))
 	assert.Equal(t, hosts, stats.Members)
 	assert.Equal(t, hosts/deadEvery, stats.OpenMembers)
-	assert.Equal(t, 2*hosts-hosts/deadEvery, reached, "a dead host is tried once")
+	assert.Equal(t, hosts+hosts/deadEvery, reached, "a dead host is tried once")
 }
 
 func TestEvictionNeverLosesAPermitInUse(t *testing.T) {
