@@ -24,7 +24,8 @@ elseif tonumber(fleet.version) ~= version then
   return redis.error_reply('ERR ' .. state_key .. ' has version ' .. tostring(fleet.version) .. '; want ' .. version)
 end
 for _, name in ipairs({'born', 'round', 'forced', 'since', 'open_for', 'down_since', 'free_at'}) do
-  fleet[name] = tonumber(fleet[name])
+  fleet[name] = tonumber(fleet[name] or '')
+  if not fleet[name] then return redis.error_reply('ERR ' .. state_key .. ' has a bad ' .. name .. '; delete the key') end
 end
 
 -- decide starts the next round.

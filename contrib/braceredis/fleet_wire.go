@@ -68,7 +68,7 @@ func (f *Fleet) send(ctx context.Context, req fleetRequest) (fleetReply, error) 
 		return fleetReply{}, err
 	}
 	if len(n) != 11 {
-		return fleetReply{}, fmt.Errorf("%s is damaged; delete it", f.keys[0])
+		return fleetReply{}, fmt.Errorf("the script returned %d numbers; want 11", len(n))
 	}
 	return fleetReply{
 		received:  time.Now(),
