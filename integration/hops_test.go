@@ -73,7 +73,7 @@ func TestHTTPToGRPCToHTTPHasOneDeadlineAndOneRetryingLayer(t *testing.T) {
 		once := counts{"frontend": 1, "orders": 1, "stock": 1}
 		assert.Equal(t, once, got.sum("brace_calls_total"))
 		assert.Equal(t, once, got.sum("brace_attempt_duration_seconds_count"))
-		assert.Equal(t, 1.0, got.sum("brace_calls_total", "brace_outcome")["frontend failure"])
+		assert.InDelta(t, 1, got.sum("brace_calls_total", "brace_outcome")["frontend failure"], 0)
 		assert.Empty(t, got.sum("brace_retries_made_total"))
 		assert.Empty(t, got.sum("brace_attempt_timeouts_total"), "the deadline ended it, not a hop's own timeout")
 		assert.Equal(t, counts{"frontend": 0, "orders": 0, "stock": 0}, got.sum("brace_limiter_in_use"))

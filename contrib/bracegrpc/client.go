@@ -44,6 +44,7 @@ func (c ClientConfig) Validate() error {
 //
 //	Attempt                          Retried                       Breaker
 //	no connection, so never sent     always                        failure
+//	stopped on this side             no                            neutral
 //	Unavailable, DeadlineExceeded    if safe                       failure
 //	ResourceExhausted, Internal,
 //	  Unknown, DataLoss, Canceled    if safe and a pause is given  failure

@@ -50,7 +50,8 @@ func TestEveryCodeIsClassified(t *testing.T) {
 				svc := failing(sent)
 				_, err := serve(t, svc).client(t, dependency(t, brace.Config{}), allIdempotent).UnaryCall(t.Context(), &request{})
 
-				assert.Equal(t, want[i], row{brace.VerdictOf(err).Outcome, svc.count()})
+				assert.Equal(t, want[i].outcome, brace.VerdictOf(err).Outcome)
+				assert.Equal(t, want[i].runs, svc.count())
 				assert.True(t, proto.Equal(status.Convert(sent).Proto(), status.Convert(err).Proto()), "the status changed: %v", err)
 				assert.False(t, brace.NotSent(err))
 			}

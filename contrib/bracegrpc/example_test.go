@@ -28,7 +28,7 @@ func Example() {
 
 	inventory, err := brace.New(brace.Config{Name: "inventory", Timeout: 2 * time.Second})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	cfg := bracegrpc.ClientConfig{Idempotent: []string{"/grpc.health.v1.Health/*"}}
 	conn, err := grpc.NewClient(address,
@@ -38,7 +38,7 @@ func Example() {
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 	)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer conn.Close()
 	client, ctx := healthpb.NewHealthClient(conn), context.Background()
@@ -68,7 +68,7 @@ func ExampleIdempotency() {
 
 	payments, err := brace.New(brace.Config{Name: "payments", SendKeys: true})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	conn, err := grpc.NewClient(address,
 		grpc.WithChainUnaryInterceptor(bracegrpc.UnaryClientInterceptor(payments, bracegrpc.ClientConfig{})),
@@ -76,7 +76,7 @@ func ExampleIdempotency() {
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 	)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer conn.Close()
 
@@ -98,7 +98,7 @@ func authenticatedCaller(context.Context) string { return "shop" }
 func listen(server *grpc.Server) (address string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	go func() { _ = server.Serve(listener) }()
 	return listener.Addr().String()

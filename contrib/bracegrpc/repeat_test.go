@@ -50,7 +50,7 @@ func TestOnlyListedMethodsAreRepeated(t *testing.T) {
 		"*":                                   3,
 		"/grpc.testing.TestService/*":         3,
 		"/grpc.testing.TestService/UnaryCall": 3,
-		" grpc.testing.TestService/UnaryCall": 3,
+		" grpc.testing.TestService/UnaryCall ": 3,
 		"/grpc.testing.TestService/EmptyCall": 1,
 		"/grpc.testing.Test/*":                1,
 	} {

@@ -70,8 +70,8 @@ func withAndWithout(t testing.TB) (with, without *brace.Dependency) {
 
 func TestMetricsAddNoAllocationToASuccessfulCall(t *testing.T) {
 	with, without := withAndWithout(t)
-	allocations := func(p brace.Policy) float64 {
-		return testing.AllocsPerRun(1000, func() { _ = p.Do(t.Context(), succeed) })
+	allocations := func(p brace.Policy) int {
+		return int(testing.AllocsPerRun(1000, func() { _ = p.Do(t.Context(), succeed) }))
 	}
 	assert.Equal(t, allocations(without), allocations(with))
 }

@@ -162,7 +162,7 @@ func TestScrapeTellsWhatHappened(t *testing.T) {
 			"limiter_in_use":                                       0,
 		}
 		assert.InDeltaMapValues(t, payments, got.about("payments"), 1e-9, "%v", got.about("payments"))
-		assert.Equal(t, 6.0, got[`brace_call_duration_seconds_bucket{brace_dependency="payments", brace_outcome="success", le="0.025"}`])
+		assert.InDelta(t, 6, got[`brace_call_duration_seconds_bucket{brace_dependency="payments", brace_outcome="success", le="0.025"}`], 0)
 
 		assert.Subset(t, got.about("inventory"), page{
 			"bulkhead_in_use": 1, "bulkhead_limit": 1, "bulkhead_waiting": 1, "refusals_total reason=bulkhead_full": 1,
@@ -182,7 +182,7 @@ func TestScrapeTellsWhatHappened(t *testing.T) {
 		}, got.about("charge"))
 
 		reports := got.about("reports")
-		assert.Equal(t, 1.0, reports["refusals_total reason=overloaded"])
+		assert.InDelta(t, 1, reports["refusals_total reason=overloaded"], 0)
 		assert.Positive(t, reports["limiter_limit"])
 		assert.GreaterOrEqual(t, reports["limiter_in_use"], reports["limiter_limit"])
 	})

@@ -102,7 +102,7 @@ func TestDistinctHostsKeysAndErrorTextsAddNoSeries(t *testing.T) {
 			return fmt.Errorf("POST /orders/%s: %w", n, errDown)
 		})
 	})
-	assert.Equal(t, 100_000.0, s.scrape().about("webhooks")["calls_total outcome=failure reason=error"])
+	assert.InDelta(t, 100_000, s.scrape().about("webhooks")["calls_total outcome=failure reason=error"], 0)
 }
 
 func TestNamesPastTheLimitShareOneSeries(t *testing.T) {
@@ -113,8 +113,8 @@ func TestNamesPastTheLimitShareOneSeries(t *testing.T) {
 	assertBounded(t, s, func(n string) { _ = s.Observe("host"+n, breaker).Do(t.Context(), succeed) })
 
 	got := s.scrape()
-	assert.Equal(t, 1.0, got.about("host99")["calls_total outcome=success reason=none"])
-	assert.Equal(t, 99_900.0, got.about("_other")["calls_total outcome=success reason=none"])
+	assert.InDelta(t, 1, got.about("host99")["calls_total outcome=success reason=none"], 0)
+	assert.InDelta(t, 99_900, got.about("_other")["calls_total outcome=success reason=none"], 0)
 	assert.NotContains(t, got.about("_other"), "breaker_state state=closed")
 	require.Len(t, warnings, 1)
 	assert.ErrorContains(t, warnings[0], `"host100" and later new names are counted as "_other": raise Config.MaxNames from 100`)
@@ -187,5 +187,5 @@ func TestScrapingWhileDependenciesAreMadeAndCalled(t *testing.T) {
 		s.scrape()
 	}
 	workers.Wait()
-	assert.Equal(t, 800.0, s.scrape().about("busy")["breaker_transitions_total from=closed to=open"])
+	assert.InDelta(t, 800, s.scrape().about("busy")["breaker_transitions_total from=closed to=open"], 0)
 }
