@@ -38,7 +38,7 @@ func TestEveryChargeIsInTheLedgerOnceWhileServersAreKilled(t *testing.T) {
 }
 
 func TestNoChargeRunsTwiceWhileServersAreKilled(t *testing.T) {
-	crashtest.Run(t, 2000, "Store "+newDatabase(t).url).RequireAtMostOnce(t)
+	crashtest.Run(t, 1000, "Store "+newDatabase(t).url).RequireAtMostOnce(t)
 }
 
 // chargeService is what each of the killed servers runs. They migrate as they

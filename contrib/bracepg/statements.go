@@ -26,9 +26,14 @@ const (
 	claimSQL = insertClaim + `
 		WHERE NOT EXISTS (SELECT FROM brace_dedup r WHERE id = @id AND NOT ` + claimable + `)` + orTakeRow
 
+	// lookUpSQL says what stands in the way of a claim that failed.
 	lookUpSQL = `
-		SELECT fingerprint = @fingerprint, lease_end <= clock_timestamp(),
-			CASE WHEN fingerprint = @fingerprint THEN result END
+		SELECT CASE
+			WHEN fingerprint <> @fingerprint THEN 'mismatch'
+			WHEN result IS NOT NULL THEN 'done'
+			WHEN lease_end <= clock_timestamp() AND NOT @take_over THEN 'abandoned'
+			ELSE 'running' END AS state,
+			CASE WHEN fingerprint = @fingerprint THEN result END AS result
 		FROM brace_dedup WHERE ` + live
 
 	renewSQL = `
@@ -50,15 +55,4 @@ const (
 		DELETE FROM brace_dedup WHERE id = ANY (ARRAY(
 			SELECT id FROM brace_dedup WHERE expires_at <= now()
 			ORDER BY expires_at LIMIT @batch FOR UPDATE SKIP LOCKED))`
-)
-
-// The statements in the work's own transaction never search the table. Under
-// SERIALIZABLE a search locks an index page, and unrelated keys would collide.
-const (
-	claimInTxSQL = insertClaim + orTakeRow
-
-	completeInTxSQL = `
-		INSERT INTO brace_dedup (id, fingerprint, owner, lease_end, expires_at, result)
-		VALUES (@id, @fingerprint, @owner, clock_timestamp(), clock_timestamp() + @ttl::interval, @result)
-		ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at, result = excluded.result`
 )

@@ -58,22 +58,22 @@ func (t table) write(ctx context.Context, statement string, args pgx.NamedArgs) 
 // c. It leaves record alone if nothing does.
 func (t table) queueLookUp(b *pgx.Batch, c dedup.Claim, record *dedup.Record) {
 	b.Queue(t.sql(lookUpSQL), claimArgs(c, nil)).QueryRow(func(row pgx.Row) error {
-		var matches, lapsed bool
-		err := row.Scan(&matches, &lapsed, &record.Result)
-		switch {
-		case errors.Is(err, pgx.ErrNoRows):
+		var state string
+		err := row.Scan(&state, &record.Result)
+		if errors.Is(err, pgx.ErrNoRows) {
 			return nil
-		case !matches:
-			record.State = dedup.StateMismatch
-		case record.Result != nil:
-			record.State = dedup.StateDone
-		case lapsed && !c.TakeOver:
-			record.State = dedup.StateAbandoned
-		default:
-			record.State = dedup.StateRunning
 		}
+		record.State = recordStates[state]
 		return err
 	})
+}
+
+var recordStates = map[string]dedup.State{
+	"mismatch":  dedup.StateMismatch,
+	"done":      dedup.StateDone,
+	"acquired":  dedup.StateAcquired,
+	"running":   dedup.StateRunning,
+	"abandoned": dedup.StateAbandoned,
 }
 
 func claimArgs(c dedup.Claim, result []byte) pgx.NamedArgs {

@@ -63,35 +63,16 @@ func (s *TxStore) Claim(ctx context.Context, c dedup.Claim) (dedup.Record, error
 	if err != nil {
 		return dedup.Record{}, stepError("claim", err)
 	}
-	state, err := s.claimIn(ctx, tx, c)
-	if err == nil && state == dedup.StateAcquired {
+	record, err := table.claimIn(ctx, tx, c, s.idleTimeout)
+	if err == nil && record.State == dedup.StateAcquired {
 		s.keep(c, tx)
 		return acquired(tx), nil
 	}
 	rollBack(ctx, tx)
-	record := dedup.Record{State: state} // stands unless there is a committed record
-	if err == nil {
-		err = table.transact(ctx, func(b *pgx.Batch) { table.queueLookUp(b, c, &record) })
-	}
 	if err != nil {
 		return dedup.Record{}, stepError("claim", err)
 	}
 	return record, nil
-}
-
-func (s *TxStore) claimIn(ctx context.Context, tx pgx.Tx, c dedup.Claim) (dedup.State, error) {
-	table := s.committed.table
-	if state, err := table.lock(ctx, tx, c, s.idleTimeout); err != nil || state != dedup.StateAcquired {
-		return state, err
-	}
-	tag, err := tx.Exec(ctx, table.sql(claimInTxSQL), claimArgs(c, nil))
-	switch {
-	case hasCode(err, serializationFailure): // the record is newer than the snapshot
-		return dedup.StateRunning, nil
-	case err != nil || tag.RowsAffected() == 0:
-		return dedup.StateRunning, err
-	}
-	return dedup.StateAcquired, nil
 }
 
 // Renew implements [dedup.Store]. An open transaction needs no renewal.

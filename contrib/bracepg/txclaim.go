@@ -1,0 +1,87 @@
+package bracepg
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/brace-go/brace/dedup"
+)
+
+// A record that is not committed cannot be seen, and an INSERT that meets it
+// waits. So its transaction also holds two advisory locks, which answer at once:
+// first the request's, on key and fingerprint, then the key's.
+//
+// The locks only make a repeat's answer prompt. It is the primary key that
+// keeps two transactions from both committing.
+const (
+	// lockGroup is the first half of both locks. The table's OID keeps tables apart.
+	lockGroup = `(@lock_group::int4 # 'brace_dedup'::regclass::oid::int4)`
+
+	// claimInTxSQL searches the table only if the claim fails. Under SERIALIZABLE a
+	// search locks an index page, and the work of unrelated keys would collide.
+	claimInTxSQL = `
+		WITH locks AS (
+			SELECT has_request,
+				CASE WHEN has_request THEN pg_try_advisory_xact_lock(` + lockGroup + `, @key_lock::int4) ELSE false END AS has_key
+			FROM pg_try_advisory_xact_lock(` + lockGroup + `, @request_lock::int4) AS has_request,
+				set_config('idle_in_transaction_session_timeout', @idle_ms, true)
+		), claimed AS (` + insertClaim + ` FROM locks WHERE has_key` + orTakeRow + ` RETURNING id
+		), found AS (` + lookUpSQL + ` AND NOT EXISTS (SELECT FROM claimed))
+		SELECT CASE
+			WHEN EXISTS (SELECT FROM claimed) THEN 'acquired'
+			WHEN state IS NOT NULL THEN state
+			WHEN has_request AND NOT has_key THEN 'contested'
+			ELSE 'running' END, result
+		FROM locks LEFT JOIN found ON true`
+
+	// Getting the request's lock but not the key's does not prove a mismatch, since
+	// a transaction that ends gives up its locks one at a time. The proof is a
+	// holder of the key's lock that also has some other request's.
+	otherRequestSQL = `
+		SELECT EXISTS (
+			SELECT FROM pg_locks
+			WHERE locktype = 'advisory' AND objsubid = 2 AND classid = ` + lockGroup + `::oid
+				AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+			GROUP BY pid HAVING count(*) > 1 AND bool_or(objid = @key_lock::int4::oid))`
+
+	// completeInTxSQL is an UPDATE that does not search.
+	completeInTxSQL = `
+		INSERT INTO brace_dedup (id, fingerprint, owner, lease_end, expires_at, result)
+		VALUES (@id, @fingerprint, @owner, clock_timestamp(), clock_timestamp() + @ttl::interval, @result)
+		ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at, result = excluded.result`
+)
+
+// claimIn claims c inside tx. It may find a record running that has just ended.
+func (t table) claimIn(ctx context.Context, tx pgx.Tx, c dedup.Claim, idleTimeout time.Duration) (dedup.Record, error) {
+	key, request := sha256.Sum256([]byte(c.ID)), sha256.Sum256([]byte(c.ID+c.Fingerprint))
+	args := claimArgs(c, nil)
+	args["lock_group"] = int32(binary.BigEndian.Uint32(key[:]))
+	args["key_lock"] = int32(binary.BigEndian.Uint32(key[4:]) &^ 1) // even, so never the request's
+	args["request_lock"] = int32(binary.BigEndian.Uint32(request[:]) | 1)
+	args["idle_ms"] = strconv.FormatInt(idleTimeout.Milliseconds(), 10)
+
+	var state string
+	var result []byte
+	err := tx.QueryRow(ctx, t.sql(claimInTxSQL), args).Scan(&state, &result)
+	switch {
+	case hasCode(err, serializationFailure): // the record is newer than the snapshot
+		return dedup.Record{State: dedup.StateRunning}, nil
+	case state != "contested":
+		return dedup.Record{State: recordStates[state], Result: result}, err
+	}
+
+	var mismatch bool
+	if err := tx.QueryRow(ctx, t.sql(otherRequestSQL), args).Scan(&mismatch); err != nil || !mismatch {
+		return dedup.Record{State: dedup.StateRunning}, err
+	}
+	// That request may itself be a mismatch, for a record that is newer than our snapshot.
+	rollBack(ctx, tx)
+	record := dedup.Record{State: dedup.StateMismatch}
+	err = t.transact(ctx, func(b *pgx.Batch) { t.queueLookUp(b, c, &record) })
+	return record, err
+}
