@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
@@ -17,7 +16,7 @@ import (
 func ExampleNewFleet() {
 	server, err := miniredis.Run() // stands in for your Redis
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer server.Close()
 	addr, ctx := server.Addr(), context.Background()
@@ -32,14 +31,14 @@ func ExampleNewFleet() {
 		Breaker: brace.BreakerConfig{Fleet: fleet},
 	})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	charge := func(context.Context) error { return nil }
 	fmt.Println("first call:", payments.Do(ctx, charge))
 
 	// An operator, on any instance, stops all calls to payments.
 	if err := fleet.ForceOpen(ctx); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	for payments.Breaker().State() != brace.StateOpen {
 		time.Sleep(10 * time.Millisecond) // until the next poll

@@ -40,7 +40,7 @@ func TestFleetGoldenFormat(t *testing.T) {
 		require.NoError(s, err)
 		require.Len(s, votes, 1)
 		for _, lapses := range votes {
-			assert.EqualValues(s, 946684804000, lapses)
+			assert.Equal(s, int64(946684804000), int64(lapses))
 		}
 
 		trip(b)
