@@ -1,0 +1,48 @@
+package scenario
+
+import (
+	"math"
+	"math/rand/v2"
+	"time"
+)
+
+const ms = time.Millisecond
+
+// Grid returns every fault at each of a fixed set of points. High rates cost
+// the most to run, so they have fewer points.
+func Grid() (all []Scenario) {
+	var points []Point
+	for _, rate := range []float64{5, 20, 100, 500} {
+		for _, service := range []time.Duration{2 * ms, 20 * ms, 100 * ms, 400 * ms} {
+			for _, times := range []time.Duration{3, 8, 25} {
+				points = append(points, Point{rate, service, times * service})
+			}
+		}
+	}
+	points = append(points,
+		Point{2000, 400 * ms, 1200 * ms}, Point{2000, 400 * ms, 10_000 * ms}, Point{5000, 20 * ms, 60 * ms},
+		Point{20_000, 2 * ms, 6 * ms}, Point{20_000, 50 * ms, 400 * ms},
+	)
+	for i, p := range points {
+		all = append(all, p.Faults(uint64(i), 10)...)
+	}
+	return all
+}
+
+// Random returns every fault at each of n points, drawn log-uniformly from the
+// grid's ranges but at up to 2,000 calls/s.
+func Random(seed uint64, n int) (all []Scenario) {
+	random := rand.New(rand.NewPCG(seed, 2))
+	between := func(low, high float64) float64 { return low * math.Pow(high/low, random.Float64()) }
+	for range n {
+		service := scale(ms, between(2, 400)).Round(ms)
+		p := Point{math.Round(between(5, 2000)), service, scale(service, between(3, 25)).Round(ms)}
+		all = append(all, p.Faults(random.Uint64(), between(2, 10))...)
+	}
+	return all
+}
+
+// Faults returns the five faults at p, and the crawl.
+func (p Point) Faults(seed uint64, surge float64) []Scenario {
+	return p.with(seed, Hiccup, Brownout, Outage, Flaky, Surge(surge), Crawl)
+}
