@@ -141,7 +141,7 @@ func (r *Report) RequireAtMostOnce(t require.TestingT) {
 	for key, c := range r.Charges {
 		require.LessOrEqual(t, len(c.Made), 1, "the times that charge %s was made", key)
 		for _, receipt := range c.Confirmed {
-			require.Equal(t, c.Made, []string{receipt}, "the receipt of charge %s", key)
+			require.Contains(t, c.Made, receipt, "the receipts of charge %s", key)
 		}
 		if c.Interrupted {
 			require.Equal(t, copies, c.Unknown, "the copies of interrupted charge %s that were told so", key)
