@@ -68,8 +68,7 @@ func TestRedisThatReturnsWithAnOldOpeningRefusesNoCall(t *testing.T) {
 			setCut(false, in)
 			for range 10 {
 				s.pass(pollInterval / 5)
-				require.NoError(s, b.call(healthy))
-				require.NoError(s, c.call(healthy))
+				requireState(s.T, brace.StateClosed, b, c)
 			}
 		}
 		requireState(s.T, brace.StateClosed, a)
@@ -97,8 +96,8 @@ func TestCommandsThatArriveAgainLaterChangeNothing(t *testing.T) {
 		before := s.redis.Dump()
 		for _, args := range commands {
 			require.NoError(s, s.do(args...).Err())
+			require.Equal(s, before, s.redis.Dump())
 		}
-		assert.Equal(s, before, s.redis.Dump())
 	}
 	t.Run("from an earlier round or claim", func(t *testing.T) {
 		simulate(t, func(s *sim) {

@@ -110,8 +110,6 @@ func (f *Fleet) receive(req fleetRequest, report *brace.FleetReport, reply fleet
 	switch {
 	case before.born != 0 && before.born != reply.born && !f.lost():
 		f.lose(errFleetForgotten) // for one interval, so that the breaker says so
-	case f.lost() && !reply.timely && f.report != nil:
-		// Without its report, this view could undo what the breaker learned alone.
 	case f.lost(), reply.round != before.round:
 		f.view.Store(reply.view())
 	}
