@@ -47,12 +47,12 @@ func must(err error) {
 
 func TestOnlyListedMethodsAreRepeated(t *testing.T) {
 	for pattern, runs := range map[string]int{
-		"*":                                   3,
-		"/grpc.testing.TestService/*":         3,
-		"/grpc.testing.TestService/UnaryCall": 3,
-		" grpc.testing.TestService/UnaryCall ": 3,
-		"/grpc.testing.TestService/EmptyCall": 1,
-		"/grpc.testing.Test/*":                1,
+		"*":                                    3,
+		"/grpc.testing.TestService/*":          3,
+		"/grpc.testing.TestService/UnaryCall":  3,
+		"  grpc.testing.TestService/UnaryCall": 3,
+		"/grpc.testing.TestService/EmptyCall":  1,
+		"/grpc.testing.Test/*":                 1,
 	} {
 		svc := failing(errUnavailable)
 		client := serve(t, svc).client(t, dependency(t, brace.Config{}), bracegrpc.ClientConfig{Idempotent: []string{pattern}})

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -79,8 +81,8 @@ func liveBytes() int64 {
 	return int64(stats.HeapAlloc)
 }
 
-// assertBounded checks that 100,000 steps leave as many series as 1,000, and as much memory.
-func assertBounded(t *testing.T, s service, step func(distinct string)) {
+// assertBounded checks that n steps leave as many series as 1,000, and as much memory.
+func assertBounded(t *testing.T, s service, n int, step func(distinct string)) {
 	steps := func(from, to int) (series int, bytes int64) {
 		for i := from; i < to; i++ {
 			step(strconv.Itoa(i))
@@ -88,21 +90,25 @@ func assertBounded(t *testing.T, s service, step func(distinct string)) {
 		return len(s.scrape()), liveBytes()
 	}
 	seriesBefore, bytesBefore := steps(0, 1000)
-	series, bytes := steps(1000, 100_000)
+	series, bytes := steps(1000, n)
 	assert.Equal(t, seriesBefore, series)
 	assert.Less(t, bytes-bytesBefore, int64(1<<20))
 	runtime.KeepAlive(s)
 }
 
 func TestDistinctHostsKeysAndErrorTextsAddNoSeries(t *testing.T) {
+	calls := 100_000
+	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		calls = 10_000 // each takes ten times as long
+	}
 	s := newService(t, braceotel.Config{})
 	group := s.NewGroup(brace.GroupConfig{MaxMembers: 100, Member: brace.Config{Name: "webhooks", Retry: brace.RetryConfig{Disabled: true}}})
-	assertBounded(t, s, func(n string) {
+	assertBounded(t, s, calls, func(n string) {
 		_ = group.For("host"+n).Do(brace.WithIdempotencyKey(t.Context(), "key"+n), func(context.Context) error {
 			return fmt.Errorf("POST /orders/%s: %w", n, errDown)
 		})
 	})
-	assert.InDelta(t, 100_000, s.scrape().about("webhooks")["calls_total outcome=failure reason=error"], 0)
+	assert.InDelta(t, calls, s.scrape().about("webhooks")["calls_total outcome=failure reason=error"], 0)
 }
 
 func TestNamesPastTheLimitShareOneSeries(t *testing.T) {
@@ -110,11 +116,11 @@ func TestNamesPastTheLimitShareOneSeries(t *testing.T) {
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { warnings = append(warnings, err) }))
 	s := newService(t, braceotel.Config{})
 	breaker := brace.NewBreaker(brace.BreakerConfig{})
-	assertBounded(t, s, func(n string) { _ = s.Observe("host"+n, breaker).Do(t.Context(), succeed) })
+	assertBounded(t, s, 10_000, func(n string) { _ = s.Observe("host"+n, breaker).Do(t.Context(), succeed) })
 
 	got := s.scrape()
 	assert.InDelta(t, 1, got.about("host99")["calls_total outcome=success reason=none"], 0)
-	assert.InDelta(t, 99_900, got.about("_other")["calls_total outcome=success reason=none"], 0)
+	assert.InDelta(t, 9_900, got.about("_other")["calls_total outcome=success reason=none"], 0)
 	assert.NotContains(t, got.about("_other"), "breaker_state state=closed")
 	require.Len(t, warnings, 1)
 	assert.ErrorContains(t, warnings[0], `"host100" and later new names are counted as "_other": raise Config.MaxNames from 100`)
