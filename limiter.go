@@ -15,7 +15,7 @@ type LimiterConfig struct {
 	// enforce it, but keeps answers within it. Default 5 s; in [New], the time
 	// that an attempt gets.
 	Timeout time.Duration `json:"timeout" yaml:"timeout"`
-	// ObserveOnly reports what it would refuse, but refuses nothing.
+	// ObserveOnly reports each call that it would hold back, but lets all pass.
 	ObserveOnly bool `json:"observe_only" yaml:"observe_only"`
 	// Disabled passes every call straight through.
 	Disabled bool `json:"disabled" yaml:"disabled"`
@@ -28,6 +28,10 @@ func (c LimiterConfig) Validate() error {
 
 // Limiter is a bulkhead that finds its own size. It limits nothing while calls
 // finish in time, and holds an overloaded dependency at its capacity.
+//
+// At the limit, four calls may wait for a place, for at most Timeout, and only
+// while their deadline leaves a whole Timeout for the attempt. The rest are
+// refused at once.
 type Limiter struct {
 	cfg   LimiterConfig
 	limit *adaptive.Limit
@@ -49,6 +53,9 @@ func (l *Limiter) run(ctx context.Context, c call) error {
 		return c.next(ctx)
 	}
 	ticket, ok := l.limit.Acquire()
+	if !ok && !l.cfg.ObserveOnly {
+		ticket, ok = l.limit.Wait(ctx)
+	}
 	if !ok {
 		return l.refuse(ctx, c)
 	}
@@ -61,7 +68,7 @@ func (l *Limiter) run(ctx context.Context, c call) error {
 
 func (l *Limiter) refuse(ctx context.Context, c call) error {
 	if !l.cfg.ObserveOnly {
-		return c.refuse(ctx, &Error{Reason: ErrOverloaded})
+		return c.refuse(ctx, &Error{Reason: ErrOverloaded, Err: ctx.Err()})
 	}
 	c.reporter().emit(ctx, Event{Kind: EventWouldRefuse, Reason: label(ErrOverloaded)})
 	return c.next(ctx)
@@ -81,8 +88,8 @@ func resultOf(ctx context.Context, err error) adaptive.Result {
 	}
 }
 
-// Usage returns the calls in flight, and the limit while there is one.
+// Usage returns the calls in flight and waiting, and the limit while there is one.
 func (l *Limiter) Usage() Usage {
-	inFlight, limit := l.limit.Usage()
-	return Usage{InUse: inFlight, Limit: limit}
+	inFlight, waiting, limit := l.limit.Usage()
+	return Usage{InUse: inFlight, Waiting: waiting, Limit: limit}
 }

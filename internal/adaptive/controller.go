@@ -2,67 +2,91 @@ package adaptive
 
 import "math"
 
-// Costs are in timeouts.
+// Latencies are in timeouts. The values were tuned on the failure scenarios.
 const (
-	// Limiting starts at a cost above both of these.
-	alarmCost   = 0.65
-	alarmFactor = 1.2 // times the usual cost
+	// The limit comes on at a latency above both of these,
+	alarmLatency = 0.25
+	alarmFactor  = 1.15 // times the usual latency
+	// unless about this share of the calls is as quick as usual.
+	quickShare  = 0.4
+	quickFactor = 1.05
 
 	// It then steers for the greater of these.
-	targetCost   = 0.7
-	targetFactor = 1.05 // times the cost without a queue
+	targetLatency = 0.7
+	targetFactor  = 1.05 // times the latency without a queue
 
-	maxBaseGuess = 1.1
-	hopelessCost = 1.6 // about half of the calls time out
-	baseDecay    = 0.997
+	maxBaseGuess = 0.9
+	baseDecay    = 0.99 // for each cohort that fills the limit, to find a queue that is left
 
-	alarmNoise = 1.5
-	baseNoise  = 0.7
-	quickNoise = 0.8
+	// The load must fall by loadChange to show whether latency follows it.
+	loadChange      = 1.2
+	latencyChange   = 1.1
+	hopelessLatency = 1.1 // most calls time out, which hides any change
 
-	gain        = 0.12
-	backOffTo   = 0.7
-	calmCohorts = 8
-	memory      = 16
+	// Small samples get a margin of these many times 1/sqrt(calls).
+	alarmNoise = 0.8
+	baseNoise  = 0.5
 
-	minSample    = 16
-	loadChange   = 1.2
-	costChange   = 1.1
-	risesToAlarm = 2
-	spare = 1.0
-	lossless = 0.0
-	preMax = 2.5
-	pooledBase = 0
-	alarmAll = 0.0
+	maxShrink    = 0.7 // for each cohort
+	quickGrowth  = 1.25
+	spare        = 0.1 // of a call, so that a small limit can grow
+	calmCohorts  = 8
+	usualCohorts = 32
+	recentCalls  = 9
 )
 
-// A controller turns the fate of cohorts into a limit.
+// A controller turns the fate of cohorts into a limit. By Little's law, calls in
+// flight are throughput times latency. So it measures the throughput, and allows
+// as many calls as give the target latency.
 type controller struct {
 	limiting bool
-	stalled  bool
-	calm     uint8
-	rises    uint8
-	learned  uint8
+	stalled  bool  // nothing is being answered
+	calm     uint8 // cohorts in a row that did not need the limit
+	learned  uint8 // cohorts behind usual
 
+	usual float64 // the latency while there is no limit
+	base  float64 // while there is one, a guess at the latency without a queue
 	size  float64
-	usual float64
-	base  float64
 
-	sample tally
-	before point
+	recent average
+	peak   point // the highest recent load
 }
 
-type point struct{ load, cost float64 }
+type point struct{ load, latency float64 }
 
+// An average pools small cohorts. A large one replaces it.
+type average struct {
+	point
+	calls float64
+}
+
+func (a *average) add(c *cohort) {
+	calls := float64(c.calls)
+	a.calls = a.calls*math.Exp(-calls/recentCalls) + calls
+	a.load += (c.load() - a.load) * calls / a.calls
+	a.latency += (c.latency() - a.latency) * calls / a.calls
+}
+
+// limit returns 0 for none.
 func (k *controller) limit() int {
 	switch {
 	case k.stalled:
 		return 1
 	case k.limiting:
-		return int(math.Round(k.size))
+		return int(min(max(math.Round(k.size), 1), math.MaxInt32))
 	default:
 		return 0
 	}
+}
+
+func (k *controller) target() float64 { return max(targetLatency, k.base*targetFactor) }
+
+// quick reports whether a call that took so long cannot have queued for long.
+func (k *controller) quick(took float64) bool {
+	if k.limiting {
+		return took < targetLatency/2
+	}
+	return took < max(alarmLatency, k.usual*quickFactor)
 }
 
 func (k *controller) judge(c *cohort) {
@@ -71,48 +95,52 @@ func (k *controller) judge(c *cohort) {
 	} else {
 		k.watch(c)
 	}
-	if k.sample.add(c.tally); k.sample.calls >= minSample {
-		k.compare(k.sample)
-		k.sample = tally{}
-	}
 }
 
+// watch looks for a queue. It delays every call, which a long tail does not.
 func (k *controller) watch(c *cohort) {
-	calls, cost := float64(c.calls), c.cost()
-	if k.learned == 0 {
-		k.usual = min(cost, hopelessCost)
+	calls := float64(c.calls)
+	allDelayed := c.quick == 0 || float64(c.quick) < calls*quickShare-math.Sqrt(calls)
+	if k.learned > 0 && allDelayed && c.latency() > max(alarmLatency, k.usual*alarmFactor*margin(alarmNoise, calls)) {
+		k.engage(c)
+		return
 	}
-	queueless := c.quick > 0 && float64(c.quick) >= calls/3-quickNoise*math.Sqrt(calls)
-	if !queueless && cost > max(alarmCost*margin(alarmAll, c.calls), k.usual*alarmFactor*margin(alarmNoise, c.calls)) {
-		k.engage(min(cost*margin(baseNoise, c.calls), maxBaseGuess))
-	} else {
-		k.learned = min(k.learned+1, memory)
-		k.usual += (min(cost, hopelessCost) - k.usual) / float64(k.learned)
-	}
-	k.size = k.fit(c)
+	k.learned = min(k.learned+1, usualCohorts)
+	k.usual += (c.latency() - k.usual) / float64(k.learned)
+}
+
+func (k *controller) engage(c *cohort) {
+	k.limiting, k.calm, k.recent, k.peak = true, 0, average{}, point{}
+	k.recent.add(c)
+	k.base = min(k.recent.highLatency(), max(maxBaseGuess, k.usual))
+	k.size = c.load()*k.target()/c.latency() + spare
 }
 
 func (k *controller) steer(c *cohort) {
-	if pooledBase == 0 {
-		k.base = min(k.base, c.cost()*margin(baseNoise, c.calls))
-	}
-	room := k.room(c)
-	if !c.steered {
-		if room > 1/preMax {
-			k.size = k.fit(c)
-		}
+	if c.behind && c.latency() > k.target() {
 		return
 	}
-	if room < 1 || c.refused && c.load() >= k.size*0.6 {
-		k.size = max(k.size*math.Pow(min(max(room, 0.5), 2), gain), 1)
+	k.recent.add(c)
+	k.base = min(k.base, k.recent.highLatency())
+	least := k.size * maxShrink
+	if before := k.peak; k.cutInVain() {
+		k.base, k.recent.load, least = k.recent.highLatency(), before.load, before.load
 	}
-	if room > 1 {
-		k.size = max(k.size, c.load()*room)
+
+	room := k.target() / k.recent.latency
+	if c.quick*2 >= c.calls {
+		room = max(room, quickGrowth)
 	}
-	if c.refused {
+	size := k.recent.load*room + spare
+	if c.answered*2 < c.calls {
+		size = min(size, k.size)
+	}
+	k.size = max(size, least)
+
+	if c.full {
 		k.base *= baseDecay
 	}
-	if c.refused || room < 1 {
+	if c.full || room < 1 {
 		k.calm = 0
 	} else if k.calm++; k.calm >= calmCohorts {
 		k.usual = k.base
@@ -120,70 +148,33 @@ func (k *controller) steer(c *cohort) {
 	}
 }
 
-func (k *controller) room(c *cohort) float64 {
-	target := targetCost
-	if k.limiting {
-		target = max(target, k.base*targetFactor)
-	}
-	if c.quick*2 >= c.calls {
-		return max(target/c.cost(), 1.25)
-	}
-	return target / max(c.cost(), 1e-6)
-}
-
-func (k *controller) fit(c *cohort) float64 {
-	f := c.load() * max(k.room(c), 0.5)
-	if c.answered == c.calls {
-		f += lossless * math.Sqrt(f)
-	}
-	return min(f+spare, 1e9)
-}
-
-func (k *controller) compare(s tally) {
-	now, before := point{s.load(), s.cost()}, k.before
-	k.base = min(k.base, now.cost*margin(baseNoise, s.calls))
-	low, high := before, now
-	if low.load > high.load {
-		low, high = high, low
-	}
-	if before.load > 0 && high.load < low.load*loadChange {
-		if max(now.cost, before.cost) > 1.3*min(now.cost, before.cost) {
-			k.before, k.rises = now, 0
-		}
-		return
-	}
-	k.before = now
-	switch queue := high.cost > low.cost*costChange; {
-	case before.load == 0:
-	case queue && now == high && s.answered == s.calls:
-		if k.rises = min(k.rises+1, risesToAlarm); k.rises == risesToAlarm && !k.limiting {
-			k.engage(now.cost)
-		}
-		return
-	case !queue && k.limiting && low.cost < high.cost*1.3 && high.cost < hopelessCost:
-		k.base = (low.cost + high.cost) / 2 * margin(baseNoise, s.calls)
-		k.size = max(k.size, high.load+spare)
-	}
-	k.rises = 0
-}
-
-func (k *controller) backOff(c *cohort) {
+// cutInVain reports whether the load has fallen and the latency has not. The
+// dependency is then just slow, and a lower limit only leaves it idle.
+func (k *controller) cutInVain() bool {
+	now, peak := k.recent.point, k.peak
 	switch {
-	case k.size == 0:
-		k.size = c.load()
-	case c.steered && k.limiting:
-		k.size = max(k.size*backOffTo, 1)
+	case now.load >= peak.load, now.latency > peak.latency*latencyChange*latencyChange:
+		k.peak = now
+	case now.load*loadChange < peak.load:
+		k.peak = now
+		return now.latency*latencyChange > peak.latency && now.latency < hopelessLatency
 	}
-	if !k.limiting {
-		k.engage(maxBaseGuess)
-	}
-	k.calm, k.sample, k.before = 0, tally{}, point{}
+	return false
 }
 
-func (k *controller) engage(base float64) {
-	k.limiting, k.base, k.calm, k.sample = true, base, 0, tally{}
+// backOff handles a cohort with next to no answers, and so no throughput to go by.
+func (k *controller) backOff(c *cohort) {
+	if !k.limiting {
+		k.engage(c)
+	} else if !c.behind {
+		k.size *= maxShrink
+	}
+	k.calm, k.recent, k.peak = 0, average{}, point{}
 }
 
 func (k *controller) lift() { k.limiting, k.stalled = false, false }
 
-func margin(noise float64, calls int32) float64 { return 1 + noise/math.Sqrt(float64(calls)) }
+// highLatency errs on the high side, as too low a base starves the dependency.
+func (a *average) highLatency() float64 { return a.latency * margin(baseNoise, a.calls) }
+
+func margin(noise, calls float64) float64 { return 1 + noise/math.Sqrt(calls) }

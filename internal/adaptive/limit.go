@@ -9,6 +9,7 @@
 // Release. While there is a limit, a call that would exceed it is admitted only
 // if no other has been for a whole timeout, so stuck calls cannot shut the door
 // for good. Calls already in Acquire when the limit comes on may still pass.
+// A waiter leaves the queue once, under the lock: with a ticket, or by giving up.
 package adaptive
 
 import (
@@ -40,6 +41,7 @@ type Limit struct {
 
 	mu      sync.Mutex
 	tracker tracker
+	waiters []chan Ticket // oldest first
 }
 
 const (
@@ -71,7 +73,13 @@ func (l *Limit) Acquire() (Ticket, bool) {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	ticket, ok := l.tracker.admit(time.Since(l.born), l.inFlight()+1)
+	now := time.Since(l.born)
+	l.serveWaiters(now)
+	return l.admit(now)
+}
+
+func (l *Limit) admit(now time.Duration) (Ticket, bool) {
+	ticket, ok := l.tracker.admit(now, l.inFlight()+1)
 	if ok {
 		l.calls.Add(1)
 	}
@@ -84,23 +92,26 @@ func (l *Limit) Acquire() (Ticket, bool) {
 // Release ends the call that got t.
 func (l *Limit) Release(t Ticket, r Result) {
 	l.leave()
-	if t.load == 0 {
+	if t.load == 0 && l.sampling.Load() {
 		return
 	}
-	now := time.Since(l.born)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.tracker.finish(now, t, r)
+	now := time.Since(l.born)
+	if t.load > 0 {
+		l.tracker.finish(now, t, r)
+	}
+	l.serveWaiters(now)
 }
 
-// Usage returns the calls in flight, and the limit, or 0 if there is none.
-func (l *Limit) Usage() (inFlight, limit int) {
+// Usage returns the calls in flight and waiting, and the limit, or 0 for none.
+func (l *Limit) Usage() (inFlight, waiting, limit int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.tracker.idle(time.Since(l.born)) {
 		limit = l.tracker.control.limit()
 	}
-	return int(l.inFlight()), limit
+	return int(l.inFlight()), len(l.waiters), limit
 }
 
 func (l *Limit) inFlight() int32 { return int32(l.calls.Load()) }

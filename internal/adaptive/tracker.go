@@ -12,37 +12,29 @@ const (
 	surgeCohort = 30
 	surgeGrowth = 1.5
 
-	idleTimeouts = 4   // after so long without a call, the limit is out of date
-	slowFailure  = 0.9 // of the timeout
+	idleTimeouts      = 4   // after so long without a call, the limit is out of date
+	slowFailure       = 0.9 // of the timeout
+	unansweredLatency = 1.3 // a guess, in timeouts
+	stallRatio        = 16  // calls for each answer
 )
 
-// A tally sums up some calls. Times are in timeouts.
-type tally struct {
-	calls, answered int32
-	loads           float64 // the calls in flight at each admission
-	spent           float64 // a call without an answer counts as 1
-}
-
-func (t *tally) add(other tally) {
-	t.calls += other.calls
-	t.answered += other.answered
-	t.loads += other.loads
-	t.spent += other.spent
-}
-
-func (t *tally) load() float64 { return t.loads / float64(t.calls) }
-
-// cost is the time in flight spent for each answer. It is the mean latency
-// while all calls are answered, and soars as they begin to time out.
-func (t *tally) cost() float64 { return t.spent / float64(t.answered) }
-
+// A cohort is the calls admitted at about the same time. Times are in timeouts.
 type cohort struct {
-	tally
-	last    time.Duration // its latest admission
-	pending int32
-	quick   int32 // answered in half the timeout
-	refused bool  // a call was refused while it was open
-	steered bool  // it opened under the limit, and so tells how the limit is doing
+	calls, pending, answered, quick int32
+
+	loads float64       // the sum of the calls in flight at each admission
+	spent float64       // by the answered calls
+	last  time.Duration // its latest admission
+
+	full   bool // a call met the limit while it was open
+	behind bool // it queued behind a backlog for which the limit was already cut
+}
+
+func (c *cohort) load() float64 { return c.loads / float64(c.calls) }
+
+// latency returns the mean, which is never 0.
+func (c *cohort) latency() float64 {
+	return max((c.spent+unansweredLatency*float64(c.calls-c.answered))/float64(c.calls), 1e-6)
 }
 
 // A tracker sorts calls into cohorts, and hands the finished ones to its
@@ -74,13 +66,14 @@ func (t *tracker) admit(now time.Duration, load int32) (Ticket, bool) {
 
 	c := t.open()
 	if limit := t.control.limit(); limit > 0 && int(load) > limit && now-t.admittedAt <= t.timeout {
-		c.refused = true
+		c.full = true
 		return Ticket{}, false
 	}
 	if c.calls == 0 {
-		t.openedAt, t.openingLoad, c.steered = now, load, t.control.limiting
+		t.openedAt, t.openingLoad = now, load
 	}
-	c.add(tally{calls: 1, loads: float64(load), spent: 1})
+	c.calls++
+	c.loads += float64(load)
 	c.pending++
 	c.last, t.admittedAt = now, now
 	return Ticket{start: now, cohort: t.newest, load: load}, true
@@ -97,12 +90,14 @@ func (t *tracker) finish(now time.Duration, ticket Ticket, r Result) {
 	c.pending--
 	switch took := min(float64(now-ticket.start)/float64(t.timeout), 1); {
 	case r == Answered:
-		c.add(tally{answered: 1, spent: took - 1})
-		if took < 0.5 {
+		c.answered++
+		c.spent += took
+		if t.control.quick(took) {
 			c.quick++
 		}
 	case r == Abandoned, r == Failed && took < slowFailure:
-		c.add(tally{calls: -1, loads: -float64(ticket.load), spent: -1})
+		c.calls--
+		c.loads -= float64(ticket.load)
 	}
 }
 
@@ -122,7 +117,7 @@ func (t *tracker) judgeFinished(now time.Duration) {
 		case c.pending > 0 && now-c.last < t.timeout:
 			return
 		case c.calls < minCohort: // too many were abandoned to tell anything
-		case c.answered > c.calls/10:
+		case c.answered > c.calls/stallRatio:
 			t.control.judge(c)
 		default:
 			t.judgeUnanswered(c)
@@ -135,7 +130,7 @@ func (t *tracker) judgeUnanswered(c *cohort) {
 	t.control.stalled = true
 	for n := t.newest; n != t.oldest; n-- {
 		later := t.cohort(n)
-		later.steered = false // it waits behind the same backlog: do not cut twice
+		later.behind = true
 		if later.answered > 0 {
 			t.control.stalled = false
 		}
