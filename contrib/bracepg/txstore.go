@@ -28,7 +28,7 @@ type TxStore struct {
 	idleTimeout time.Duration
 
 	mu   sync.Mutex
-	open map[holder]pgx.Tx // at most one for each connection
+	open map[holder]pgx.Tx // of the work that is running
 }
 
 type holder struct{ id, owner string }

@@ -14,6 +14,10 @@ import (
 const (
 	journalVar = "CRASHTEST_JOURNAL"
 	settingVar = "CRASHTEST_SETTING"
+
+	keyHeader = "Idempotency-Key"
+	// fatalHeader makes the server SIGKILL itself in the middle of the charge.
+	fatalHeader = "Crashtest-Fatal"
 )
 
 // Service is what a server process runs.
@@ -52,7 +56,7 @@ func serve(journalPath string, build func(string) (Service, error)) error {
 		return err
 	}
 	return http.Serve(listener, service.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		key, receipt := r.Header.Get("Idempotency-Key"), rand.Text()
+		key, receipt := r.Header.Get(keyHeader), rand.Text()
 		if service.Book != nil {
 			if err := service.Book(r.Context(), key, receipt); err != nil {
 				http.Error(w, err.Error(), http.StatusInternalServerError)
@@ -60,8 +64,17 @@ func serve(journalPath string, build func(string) (Service, error)) error {
 			}
 		}
 		journal.note(eventMade, key, receipt)
+		if r.Header.Get(fatalHeader) != "" {
+			killSelf()
+		}
 		time.Sleep(5 * time.Millisecond) // charged but not recorded: the worst time to die
 		journal.note(eventReturned, key, receipt)
 		_, _ = io.WriteString(w, receipt)
 	})))
+}
+
+func killSelf() {
+	self, _ := os.FindProcess(os.Getpid())
+	_ = self.Kill()
+	select {}
 }

@@ -28,7 +28,7 @@ type answer struct {
 // charge tries each server in turn until the answer is final.
 func (c *client) charge(ctx context.Context, key string, turn int) answer {
 	for ; ; turn++ {
-		status, body, err := c.post(ctx, c.fleet[turn%len(c.fleet)].url, key)
+		status, body, err := post(ctx, &c.http, c.fleet[turn%len(c.fleet)].url, http.Header{keyHeader: {key}})
 		switch {
 		case ctx.Err() != nil:
 			return answer{err: fmt.Errorf("no final answer: %w", ctx.Err())}
@@ -44,13 +44,20 @@ func (c *client) charge(ctx context.Context, key string, turn int) answer {
 	}
 }
 
-func (c *client) post(ctx context.Context, url, key string) (status int, body string, err error) {
+// sendFatalCharge returns once s has died of it. It takes a new connection, on
+// which net/http does not resend a request.
+func sendFatalCharge(ctx context.Context, s *server, key string) {
+	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	_, _, _ = post(ctx, client, s.url, http.Header{keyHeader: {key}, fatalHeader: {"true"}})
+}
+
+func post(ctx context.Context, client *http.Client, url string, header http.Header) (status int, body string, err error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader("amount=10"))
 	if err != nil {
 		return 0, "", err
 	}
-	req.Header.Set("Idempotency-Key", key)
-	resp, err := c.http.Do(req)
+	req.Header = header
+	resp, err := client.Do(req)
 	if err != nil {
 		return 0, "", err
 	}

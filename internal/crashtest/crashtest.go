@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -22,6 +23,7 @@ const (
 	copies       = 3  // of each charge, sent at once to different servers
 	keysInFlight = 48 // enough to keep every server in the middle of a charge
 	kills        = 25
+	aimedKills   = 5 // of those, so that a slow machine cannot make them all miss
 )
 
 // Report is what happened in a [Run].
@@ -67,15 +69,16 @@ func Run(t *testing.T, charges int, setting string) *Report {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
 	random := rand.New(rand.NewPCG(1, 2))
-	killAt := map[int]bool{}
-	for _, n := range random.Perm(charges)[:kills] {
-		killAt[n] = true
-	}
+	killAt := random.Perm(charges)[:kills]
 	answers := make([][copies]answer, charges)
 	inFlight := make(chan struct{}, keysInFlight*copies)
 	for n := range charges {
-		if killAt[n] {
-			fleet[random.IntN(servers)].killAndRestart(t)
+		if kill := slices.Index(killAt, n); kill >= 0 {
+			victim := fleet[random.IntN(servers)]
+			if kill < aimedKills {
+				sendFatalCharge(ctx, victim, strconv.Itoa(n))
+			}
+			victim.killAndRestart(t)
 		}
 		for i := range copies {
 			inFlight <- struct{}{}

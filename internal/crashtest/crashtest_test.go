@@ -24,8 +24,9 @@ func (f *failures) Errorf(format string, args ...any) { *f = append(*f, fmt.Spri
 func (f *failures) FailNow()                          { panic("failed") }
 
 func TestServersWithNoStoreAreCaughtChargingTwice(t *testing.T) {
-	report := crashtest.Run(t, 1000, "")
-	assert.Len(t, report.Charges, 1000)
+	report := crashtest.Run(t, 200, "")
+	assert.Len(t, report.Charges, 200)
+	assert.GreaterOrEqual(t, report.KillsMidCharge, 5)
 	for _, c := range report.Charges {
 		assert.Len(t, c.Confirmed, 3)
 		assert.Subset(t, c.Made, c.Confirmed)
