@@ -99,7 +99,7 @@ func TestSavepointRecoversFromAFailedStatement(t *testing.T) {
 func TestFrozenOwnerLosesItsKeyAndCannotCommit(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
-	frozen := dedup.NewRunner(db.txStore(bracepg.TxStoreConfig{IdleTimeout: 500 * time.Millisecond}), dedup.Config{})
+	frozen := dedup.NewRunner(db.txStore(bracepg.TxStoreConfig{IdleTimeout: time.Second}), dedup.Config{})
 	heir := dedup.NewRunner(db.txStore(bracepg.TxStoreConfig{}), dedup.Config{MaxWait: time.Minute})
 	requireCharge(t, dedup.StoreFailure, frozen, "k", func(context.Context) error {
 		requireCharge(t, dedup.Executed, heir, "k")
