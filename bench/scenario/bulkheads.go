@@ -48,7 +48,9 @@ func Bulkheads(t *testing.T, l Layout) (profiles, pricing float64) {
 		policyFor := l.new()
 		healthy := func(seed uint64) callee { return newServer(Scenario{Point: bulkheadPoint, Seed: seed}).call }
 		var all sync.WaitGroup
-		all.Go(func() { successRate(1, policyFor(80), func(ctx context.Context) error { return sleep(ctx, time.Hour) }) })
+		all.Go(func() {
+			successRate(1, policyFor(80), func(ctx context.Context) error { return sleep(ctx, time.Hour) })
+		})
 		all.Go(func() { profiles = successRate(2, policyFor(60), healthy(2)) })
 		all.Go(func() { pricing = successRate(3, policyFor(60), healthy(3)) })
 		all.Wait()
