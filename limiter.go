@@ -29,7 +29,7 @@ func (c LimiterConfig) Validate() error {
 // Limiter is a bulkhead that finds its own size. It limits nothing while calls
 // finish in time, and holds an overloaded dependency at its capacity.
 //
-// At the limit, four calls may wait for a place, for at most Timeout, and only
+// At the limit, eight calls may wait for a place, for at most Timeout, and only
 // while their deadline leaves a whole Timeout for the attempt. The rest are
 // refused at once.
 type Limiter struct {

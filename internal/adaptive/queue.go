@@ -8,7 +8,7 @@ import (
 
 // Without a few waiters, each place in a small limit stands empty until the next
 // call happens to come, and the dependency idles while calls are refused.
-const maxWaiters = 4
+const maxWaiters = 8
 
 // Wait is for a call that Acquire turned away. If there is room in the queue, it
 // waits up to a timeout for a place, but leaves a timeout of ctx's time unspent.
