@@ -14,8 +14,8 @@ func Grid() (all []Scenario) {
 	var points []Point
 	for _, rate := range []float64{5, 20, 100, 500} {
 		for _, service := range []time.Duration{2 * ms, 20 * ms, 100 * ms, 400 * ms} {
-			for _, times := range []time.Duration{3, 8, 25} {
-				points = append(points, Point{rate, service, times * service})
+			for _, times := range []float64{3, 8, 25} {
+				points = append(points, Point{rate, service, scale(service, times)})
 			}
 		}
 	}
