@@ -51,10 +51,14 @@ func (b *Bulkhead) Do(ctx context.Context, fn func(context.Context) error) error
 }
 
 func (b *Bulkhead) run(ctx context.Context, c call) error {
-	if !b.permits.TryAcquire() {
+	switch {
+	case !b.permits.TryAcquire():
 		return b.runQueued(ctx, c)
+	case c.scope.hold == nil:
+		defer b.permits.Release() // what returnPermit would do, two calls sooner
+	default:
+		defer c.returnPermit(b.release)
 	}
-	defer c.returnPermit(b.release)
 	return c.next(ctx)
 }
 

@@ -21,7 +21,7 @@ func begin(ctx context.Context, fn func(context.Context) error) call {
 // through runs all of ch, then fn.
 func (c call) through(ctx context.Context, ch chain) error {
 	if len(ch) == 0 {
-		return c.invoke(ctx)
+		return c.next(ctx)
 	}
 	c.at = &ch[0]
 	return c.at.layer.run(ctx, c)
@@ -29,14 +29,10 @@ func (c call) through(ctx context.Context, ch chain) error {
 
 // next runs the layers inside the running one, then fn.
 func (c call) next(ctx context.Context) error {
-	if c.at == nil || c.at.inner == nil {
-		return c.invoke(ctx)
+	if c.at != nil && c.at.inner != nil {
+		c.at = c.at.inner
+		return c.at.layer.run(ctx, c)
 	}
-	c.at = c.at.inner
-	return c.at.layer.run(ctx, c)
-}
-
-func (c call) invoke(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return c.refuse(ctx, &Error{Reason: err})
 	}

@@ -41,7 +41,7 @@ func (h *history) add(ctx context.Context, err error) {
 func (h *history) giveUp(ctx context.Context, c call, stop error) error {
 	v := h.verdict
 	if v.GaveUp {
-		c.scope.watch.noteGiveUp() // Classify may have said so, after invoke looked
+		c.scope.watch.noteGiveUp() // Classify may have said so, after next looked
 	}
 	if v.refused() && h.cause == nil && errors.Is(stop, h.err) {
 		return h.err // nothing ran, and the refusal says it all

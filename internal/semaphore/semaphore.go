@@ -84,6 +84,14 @@ func (s *Semaphore) join() (place *list.Element, acquired bool) {
 
 // Release returns a permit, to the first waiter if there is one.
 func (s *Semaphore) Release() {
+	if s.maxQueue == 0 {
+		s.count.Add(-1) // count is never above limit
+		return
+	}
+	s.handOn()
+}
+
+func (s *Semaphore) handOn() {
 	for n := s.count.Load(); n <= s.limit; n = s.count.Load() {
 		if s.count.CompareAndSwap(n, n-1) {
 			return
