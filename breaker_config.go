@@ -17,7 +17,9 @@ type BreakerConfig struct {
 	// MinCalls is how many calls the window needs before a rate counts. Default 10.
 	MinCalls int `json:"min_calls" yaml:"min_calls"`
 	// ConsecutiveFailures opens at this many failures in a row. Default: 10, or
-	// MinCalls if that is more, while traffic is too thin for FailureRate.
+	// MinCalls if that is more, while traffic is too thin for FailureRate. With
+	// [New]'s own open times, also if they span 400 ms and the window has at most
+	// 500 calls.
 	ConsecutiveFailures int `json:"consecutive_failures" yaml:"consecutive_failures"`
 	// FailureCount opens at this many failures in the window. Default: off.
 	FailureCount int `json:"failure_count" yaml:"failure_count"`
@@ -122,7 +124,7 @@ func (c *BreakerConfig) trips(w window.Summary) bool {
 	case c.DisableFailureRate:
 		return false
 	case enough:
-		return reaches(w.Failed, w.Calls, c.FailureRate)
+		return reaches(w.Failed, w.Calls, c.FailureRate) || c.quietClientSeesOutage(w)
 	default:
 		return c.ConsecutiveFailures == 0 && w.Streak >= int64(max(defaultStreak, c.MinCalls))
 	}

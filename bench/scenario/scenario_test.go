@@ -17,6 +17,7 @@ var small = scenario.Point{Rate: 500, Service: 20 * ms, Timeout: 500 * ms}
 func TestDefaultsMeetTheTargets(t *testing.T) {
 	for _, p := range []scenario.Point{
 		small,
+		{Rate: 20, Service: 2 * ms, Timeout: 16 * ms},
 		{Rate: 50, Service: 100 * ms, Timeout: 800 * ms},
 		{Rate: 300, Service: 2 * ms, Timeout: 20 * ms},
 		{Rate: 300, Service: 100 * ms, Timeout: 400 * ms},
