@@ -31,10 +31,15 @@ func (c *call) classify(ctx context.Context, err error, keyed bool) error {
 
 	v := verdictFor(s.Code(), asked, c.last.unsent())
 	v.After = pause
-	if forbidden || len(header.Get(replayedHeader)) > 0 {
+	inner := brace.VerdictOf(err) // the mark of an inner interceptor, or of a call that it made
+	if forbidden || len(header.Get(replayedHeader)) > 0 || inner.Retry == brace.NotRetryable {
 		v.Retry = brace.NotRetryable
 	}
-	v.GaveUp = v.Outcome != brace.Success && (forbidden || brace.VerdictOf(err).GaveUp)
+	if isRefusal(inner) {
+		// NotSent stays as gRPC told it: the refused call may have followed ours.
+		v.Outcome, v.Retry = brace.Neutral, brace.NotRetryable
+	}
+	v.GaveUp = v.Outcome != brace.Success && (forbidden || inner.GaveUp)
 	if c.override != nil {
 		v = c.override(c.method, s, v)
 	}
@@ -43,6 +48,8 @@ func (c *call) classify(ctx context.Context, err error, keyed bool) error {
 	}
 	return brace.Mark(withContextError(ctx, err, s.Code()), v)
 }
+
+func isRefusal(v brace.Verdict) bool { return v.Outcome == brace.Neutral && v.NotSent }
 
 func (c *call) declaredIdempotent() bool {
 	return c.idempotent.has(c.method) || declaredLevel(c.method) != descriptorpb.MethodOptions_IDEMPOTENCY_UNKNOWN

@@ -41,11 +41,16 @@ func (s *watchedStream) Context() context.Context { return s.ctx }
 
 func guard(ctx context.Context, err error, gaveUp bool) error {
 	v := brace.VerdictOf(err)
-	refused := v.Outcome == brace.Neutral && v.NotSent
-	if err != nil && (gaveUp || v.GaveUp || refused || v.Retry == brace.NotRetryable) {
+	if err != nil && (gaveUp || v.GaveUp || isRefusal(v) || v.Retry == brace.NotRetryable) {
 		forbidRetry(ctx)
 	}
 	return asAnswer(err)
+}
+
+// noteGiveUp shows [brace.WatchRetries] an error that came after its policy had
+// returned. The watch sees only errors that pass through a chain.
+func noteGiveUp(ctx context.Context, err error) {
+	_ = brace.Chain().Do(ctx, func(context.Context) error { return err })
 }
 
 // asAnswer gives a status to a handler's error that has none, if brace knows better

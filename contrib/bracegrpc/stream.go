@@ -206,6 +206,7 @@ func (s *clientStream) RecvMsg(m any) error {
 	err := s.wire.RecvMsg(m)
 	if err != nil && !errors.Is(err, io.EOF) {
 		err = withStatus(s.call.classify(s.ctx, err, false)) // for a retry or guard around the whole stream
+		noteGiveUp(s.ctx, err)
 	}
 	if err != nil || !s.desc.ServerStreams {
 		s.end(err)
