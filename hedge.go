@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/brace-go/brace/internal/quantile"
@@ -61,7 +60,8 @@ func NewHedger(cfg HedgerConfig) *Hedger {
 //
 // The copies share their attempt's timeout and idempotency key, and fail as
 // one, so retries do not multiply. Each needs the consent of p's breaker, rate
-// limit and bulkheads; policies of your own see only the attempt.
+// limit and bulkheads, and joins no [Bulkhead]'s queue; policies of your own see
+// only the attempt.
 //
 // Call release when done with the result. It waits for the cancelled copies. A
 // panic in any copy reaches the goroutine that called Hedge or release.
@@ -114,6 +114,7 @@ func hedgeAttempt[T any](ctx context.Context, p Policy, h *Hedger, r *race[T]) (
 			continue
 		}
 		gates.reporter().emit(ctx, Event{Kind: EventHedge, Duration: time.Since(start)})
+		r.edge, _ = first[*attemptEdge](gates)
 		r.enter(ctx, gates)
 	}
 
@@ -137,12 +138,17 @@ func (h *Hedger) delay() (d time.Duration, known bool) {
 
 // gatesOf returns the layers of p that admit and count an attempt.
 func gatesOf(p Policy) chain {
-	return newChain(slices.DeleteFunc(expand(p), func(l link) bool {
-		switch l.layer.(type) {
-		case *Breaker, *RateLimit, *Bulkhead, *Limiter, *attemptEdge:
-			return false
-		default:
-			return true
+	var gates chain
+	for _, l := range expand(p) {
+		switch gate := l.layer.(type) {
+		case *Bulkhead:
+			// In the queue, a hedge could wait for the permit of its own attempt.
+			noQueue := *gate
+			noQueue.cfg.MaxQueue = 0
+			gates = append(gates, link{layer: &noQueue, reporter: l.reporter})
+		case *Breaker, *RateLimit, *Limiter, *attemptEdge:
+			gates = append(gates, l)
 		}
-	}), nil)
+	}
+	return newChain(gates, nil)
 }

@@ -20,6 +20,7 @@ type race[T any] struct {
 	claimed  atomic.Bool
 	value    T // written by the copy that claimed
 
+	edge    *attemptEdge // for its Classify, which the first copy does not pass; may be nil
 	cancels []context.CancelFunc
 	running int
 	errs    []error
@@ -82,7 +83,7 @@ func (r *race[T]) wait(due <-chan time.Time) (decided bool) {
 				r.cancelAllBut(f.copy)
 				return true
 			case f.err == nil: // it lost, so the winner is about to report
-			case VerdictOf(f.err).Outcome == Success:
+			case VerdictOf(f.err).Outcome == Success, f.copy == 0 && r.edge.isAnswer(f.err):
 				r.errs = []error{f.err} // a proper "no", which another copy would only repeat
 				return true
 			case f.copy == 0 || !VerdictOf(f.err).refused():

@@ -2,6 +2,7 @@ package brace_test
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -210,5 +211,34 @@ func TestTheDelayFollowsTheQuantile(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, 2, n)
 		assert.InEpsilon(t, 95*ms, log.of(brace.EventHedge)[0].Duration, 0.125)
+	})
+}
+
+func TestAHedgeDoesNotQueueForItsOwnAttemptsPermit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := brace.NewBulkhead(brace.BulkheadConfig{MaxConcurrent: 1, MaxQueue: 1})
+		took, err := timed(func() error {
+			_, err := racing(taking(50*ms, errBoom)).winner(within(t, time.Hour), b, hedgeAfter(10*ms))
+			return err
+		})
+		assert.ErrorIs(t, err, errBoom)
+		assert.Equal(t, 50*ms, took)
+	})
+}
+
+func TestANoThatClassifyRecognisesEndsTheRace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{Classify: func(err error) error {
+			if errors.Is(err, errBoom) {
+				return brace.Permanent(err)
+			}
+			return err
+		}})
+		took, err := timed(func() error {
+			_, err := racing(taking(15*ms, errBoom), hang).winner(t.Context(), d, hedgeAfter(10*ms))
+			return err
+		})
+		assert.ErrorIs(t, err, errBoom)
+		assert.Equal(t, 15*ms, took)
 	})
 }

@@ -126,3 +126,12 @@ func (a *attemptEdge) interpret(err error, dependency string) error {
 	}
 	return err
 }
+
+// isAnswer reports whether Classify takes err for a proper answer. a may be nil.
+func (a *attemptEdge) isAnswer(err error) bool {
+	if a == nil || a.classify == nil {
+		return false
+	}
+	err = a.classify(err)
+	return err != nil && VerdictOf(err).Outcome == Success
+}
