@@ -54,10 +54,14 @@ func ResponseError(resp *http.Response) error {
 		return err
 	}
 	method, keyed := http.MethodPost, false // assume the worst of an unknown request
+	redirected := false
 	if resp.Request != nil {
 		first, _ := firstHop(resp.Request)
-		method, keyed = first.Method, headerValue(first.Header, headerKey) != ""
+		method, keyed, redirected = first.Method, headerValue(first.Header, headerKey) != "", first != resp.Request
 	}
 	v := judgeResponse(context.Background(), resp, method, keyed, defaultRetryStatuses)
+	if redirected && !keyed && !idempotent(method) {
+		v.Retry = brace.NotRetryable // a 429 speaks only for the last hop
+	}
 	return brace.Mark(&StatusError{StatusCode: resp.StatusCode}, v)
 }

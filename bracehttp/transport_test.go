@@ -240,3 +240,12 @@ bracehttp: TransportConfig.DrainTimeout is -1s; want 0 (the default) or more`
 	assert.PanicsWithError(t, "bracehttp: DeadlineConfig.Max is -1ns; want 0 (the default) or more",
 		func() { bracehttp.Deadline(bracehttp.DeadlineConfig{Max: -1}) })
 }
+
+func TestResponseErrorDoesNotInviteARepeatOfAWriteThatWasRedirected(t *testing.T) {
+	onBothProtocols(t, func(t *wire) {
+		for _, c := range []*http.Client{{Transport: t.base}, t.client(brace.NewTimeout(ample))} {
+			o := t.serve(answer(303, "Location", "/receipt"), answer(429))
+			assert.Equal(t, brace.NotRetryable, brace.VerdictOf(t.post(c, o.URL, nil).failure).Retry)
+		}
+	})
+}
