@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"sync/atomic"
 
 	"github.com/brace-go/brace"
@@ -32,7 +33,10 @@ type exchange struct {
 func newExchange(cfg *TransportConfig, req *http.Request) (context.Context, *exchange) {
 	x := &exchange{cfg: cfg, req: req, body: newRequestBody(req, cfg.MaxReplayBytes)}
 	ctx := brace.WithoutInheritedKey(req.Context())
-	_, offered := brace.IdempotencyKey(ctx)
+	offer, offered := brace.IdempotencyKey(ctx)
+	if offered && strings.TrimSpace(offer) == "" { // it would arrive as no key
+		ctx, offered = brace.WithIdempotencyKey(ctx, ""), false
+	}
 	key := headerValue(req.Header, cfg.KeyHeader)
 	first, foreign := firstHop(req)
 

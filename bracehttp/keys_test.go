@@ -196,3 +196,16 @@ func TestOuterRetryDoesNotRepeatAWriteUnderANewKey(t *testing.T) {
 		assert.Len(t, slices.Compact(o.saw(keyHeader)), 1)
 	})
 }
+
+func TestBlankKeyOnOfferIsNoKey(t *testing.T) {
+	onBothProtocols(t, func(t *wire) {
+		ctx := brace.WithIdempotencyKey(t.Context(), " ")
+		o := t.serve(dropReply)
+		assert.Error(t, fetch(t.defaultClient(), newRequest(ctx, http.MethodPost, o.URL, nil)).err)
+		assert.Equal(t, 1, o.requests())
+
+		o = t.serve(answer(200))
+		t.wantStatus(200, fetch(t.keyedClient(), newRequest(ctx, http.MethodPost, o.URL, nil)))
+		assert.Len(t, o.saw(keyHeader)[0], 36, "a UUID")
+	})
+}
