@@ -98,6 +98,9 @@ func (h *idempotentHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	result, _ := h.runner.Do(r.Context(), req, func(ctx context.Context) ([]byte, error) {
 		held = holdResponse(w, h.cfg.Dedup.MaxResultBytes, !dedup.Transactional(ctx))
 		h.next.ServeHTTP(held, r.WithContext(ctx))
+		if held.status == 0 && ctx.Err() != nil {
+			answerInterrupted(held, dedup.Transactional(ctx))
+		}
 		stored := held.finish()
 		if held.status == http.StatusTooManyRequests {
 			dedup.Release(ctx)

@@ -57,6 +57,16 @@ func answerWithoutRunning(w http.ResponseWriter, result dedup.Result) {
 	}
 }
 
+// answerInterrupted speaks for a handler that returned in silence after its
+// context ended. net/http would make that a 200, to be committed and replayed.
+func answerInterrupted(w http.ResponseWriter, rollsBack bool) {
+	if rollsBack {
+		askToRetry(w, problemNotCommitted)
+	} else {
+		forbidRetry(w, problemOutcomeUnknown)
+	}
+}
+
 func replayAnswer(w http.ResponseWriter, stored []byte) {
 	h := w.Header()
 	if len(stored) == 0 {

@@ -178,3 +178,31 @@ func TestIdempotencyRollsBackATransactional5xx(t *testing.T) {
 		s.wantRuns(2)
 	})
 }
+
+func TestIdempotencyDoesNotTakeSilenceAfterItsTimeoutForSuccess(t *testing.T) {
+	withKeyedServer(t, func(_ *testing.T, s *keyedServer) {
+		s.cfg.Dedup.Timeout = time.Millisecond
+		s.start(hang)
+		s.wantProblem(s.post("k", "10"), 500, "outcome-unknown")
+		s.wantProblem(s.post("k", "10"), 500, "outcome-unknown")
+		s.wantRuns(1)
+	})
+}
+
+func TestIdempotencyRollsBackAHandlerThatTimesOutInSilence(t *testing.T) {
+	withKeyedServer(t, func(_ *testing.T, s *keyedServer) {
+		s.cfg.Store, s.cfg.Dedup.Timeout = newHookedStore().transactional(), time.Millisecond
+		s.start(hang)
+		s.wantProblem(s.post("k", "10"), 503, "store-failure")
+		s.wantProblem(s.post("k", "10"), 503, "store-failure")
+		s.wantRuns(2)
+	})
+}
+
+func TestIdempotencyReplaysAHandlerThatWritesNothing(t *testing.T) {
+	withKeyedServer(t, func(_ *testing.T, s *keyedServer) {
+		s.start(func(http.ResponseWriter, *http.Request) {})
+		s.wantFresh(s.post("k", "10"), 200, "")
+		s.wantReplay(s.post("k", "10"), 200, "")
+	})
+}
