@@ -31,18 +31,25 @@ var problemExpired = problem{
 // It takes the least of X-Request-Timeout-Ms, Grpc-Timeout, Connect-Timeout-Ms,
 // X-Envoy-Expected-Rq-Timeout-Ms and Max, and ignores values that it cannot
 // read. It never extends a deadline that the context already has.
+//
+// Inside [Idempotency], a refusal frees the key, and only Max limits a keyed
+// request that has begun.
 func Deadline(cfg DeadlineConfig) func(http.Handler) http.Handler {
 	must(cfg.Validate())
 	limit := cmp.Or(cfg.Max, forever)
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if left := min(timeLeft(r.Header), limit); left < forever {
+			left := timeLeft(r.Header)
+			if left > 0 && isHeld(w) {
+				left = forever // keyed work goes on, for the caller's retry to collect
+			}
+			if left = min(left, limit); left < forever {
 				ctx, cancel := context.WithTimeout(r.Context(), left)
 				defer cancel()
 				r = r.WithContext(ctx)
 			}
 			if errors.Is(r.Context().Err(), context.DeadlineExceeded) {
-				writeProblem(w, problemExpired)
+				turnAway(w, r, problemExpired)
 				return
 			}
 			next.ServeHTTP(w, r)

@@ -89,6 +89,15 @@ func replayAnswer(w http.ResponseWriter, stored []byte) {
 	_, _ = w.Write(answer.body)
 }
 
+// turnAway refuses a request that was not run. Inside [Idempotency] it frees the
+// key, unless the refusal is of one step, with a writer of its own.
+func turnAway(w http.ResponseWriter, r *http.Request, p problem) {
+	if isHeld(w) {
+		dedup.Release(r.Context())
+	}
+	writeProblem(w, p)
+}
+
 func askToRetry(w http.ResponseWriter, p problem) {
 	w.Header().Set(headerRetryAfter, "1")
 	writeProblem(w, p)

@@ -130,3 +130,17 @@ func (h *heldResponse) sendHeld() {
 	h.w.WriteHeader(h.status)
 	_, _ = h.w.Write(h.body)
 }
+
+// isHeld reports whether w is, or unwraps to, the writer of a keyed request.
+func isHeld(w http.ResponseWriter) bool {
+	for {
+		switch outer := w.(type) {
+		case *heldResponse:
+			return true
+		case interface{ Unwrap() http.ResponseWriter }:
+			w = outer.Unwrap()
+		default:
+			return false
+		}
+	}
+}

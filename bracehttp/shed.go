@@ -19,7 +19,7 @@ var errHandlerRan = errors.New("bracehttp: the handler has already run")
 
 // Shed returns middleware that runs the handler under p, usually a
 // [brace.Bulkhead] or a [brace.Limiter]. A request that p refuses gets 503 with
-// Retry-After. It panics if p is nil.
+// Retry-After, and inside [Idempotency] its key is freed. It panics if p is nil.
 //
 // The handler runs at most once, even if p retries. To p, it has failed if it
 // answers 5xx or outlasts its deadline.
@@ -37,7 +37,7 @@ func Shed(p brace.Policy) func(http.Handler) http.Handler {
 			})
 			if !ran.Swap(true) {
 				w.Header().Set(headerRetryAfter, formatRetryAfter(max(brace.VerdictOf(err).After, time.Second)))
-				writeProblem(w, problemOverloaded)
+				turnAway(w, r, problemOverloaded)
 			}
 		})
 	}
