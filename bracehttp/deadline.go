@@ -25,8 +25,9 @@ var problemExpired = problem{
 
 // Deadline returns middleware that ends a request's context when its caller
 // stops waiting, so that outbound calls made with that context stop too. A
-// request with no time left gets 504, and the handler does not run. It panics
-// if cfg is not valid.
+// request with no time left gets 504, and the handler does not run. A handler
+// that runs out of time and writes nothing answers 504 too. Deadline panics if
+// cfg is not valid.
 //
 // It takes the least of X-Request-Timeout-Ms, Grpc-Timeout, Connect-Timeout-Ms,
 // X-Envoy-Expected-Rq-Timeout-Ms and Max, and ignores values that it cannot
@@ -43,16 +44,24 @@ func Deadline(cfg DeadlineConfig) func(http.Handler) http.Handler {
 			if left > 0 && isHeld(w) {
 				left = forever // keyed work goes on, for the caller's retry to collect
 			}
+			var watched *watchedWriter // nil if there is no limit
 			if left = min(left, limit); left < forever {
 				ctx, cancel := context.WithTimeout(r.Context(), left)
 				defer cancel()
-				r = r.WithContext(ctx)
+				timed := &struct { // one allocation for both
+					w watchedWriter
+					r http.Request
+				}{watchedWriter{ResponseWriter: w}, *r.WithContext(ctx)}
+				w, r, watched = &timed.w, &timed.r, &timed.w
 			}
 			if errors.Is(r.Context().Err(), context.DeadlineExceeded) {
 				turnAway(w, r, problemExpired)
 				return
 			}
 			next.ServeHTTP(w, r)
+			if watched != nil {
+				watched.finish(r.Context())
+			}
 		})
 	}
 }

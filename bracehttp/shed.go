@@ -19,7 +19,8 @@ var errHandlerRan = errors.New("bracehttp: the handler has already run")
 
 // Shed returns middleware that runs the handler under p, usually a
 // [brace.Bulkhead] or a [brace.Limiter]. A request that p refuses gets 503 with
-// Retry-After, and inside [Idempotency] its key is freed. It panics if p is nil.
+// Retry-After, and inside [Idempotency] its key is freed. A handler that runs out
+// of time and writes nothing answers 504. Shed panics if p is nil.
 //
 // The handler runs at most once, even if p retries. To p, it has failed if it
 // answers 5xx or outlasts its deadline.
@@ -46,7 +47,9 @@ func Shed(p brace.Policy) func(http.Handler) http.Handler {
 // serve runs a handler, and returns how it failed, if it did.
 func serve(h http.Handler, w http.ResponseWriter, r *http.Request) error {
 	var status int
-	h.ServeHTTP(&watchedWriter{w, func(s int) { status = s }}, r)
+	watched := &watchedWriter{ResponseWriter: w, onStatus: func(s int) { status = s }}
+	h.ServeHTTP(watched, r)
+	watched.finish(r.Context())
 	if err := r.Context().Err(); errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
