@@ -155,6 +155,11 @@ func (a *attempt) roundTrip() (*http.Response, error) {
 // the end of its body.
 func (a *attempt) deliver(release func()) *http.Response {
 	a.resp.Request = a.asRequested()
+	if status := a.resp.StatusCode; a.resp.ProtoMajor == 2 &&
+		(status == http.StatusNoContent || status == http.StatusNotModified || a.out.Method == http.MethodHead) {
+		_ = a.resp.Body.Close()
+		a.resp.Body = http.NoBody // as HTTP/1 has it; callers often leave these unclosed
+	}
 	a.response = responseBody{ReadCloser: a.resp.Body, attempt: a, release: release}
 	// After a 101 the connection is the caller's, and its body must stay writable.
 	if a.resp.Body == http.NoBody || a.resp.StatusCode == http.StatusSwitchingProtocols {

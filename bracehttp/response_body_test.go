@@ -196,3 +196,15 @@ func TestSuccessThatAPolicyTurnsDownIsClosed(test *testing.T) {
 		t.wantClosedOnce(body)
 	}
 }
+
+func TestResponseThatCannotHaveABodyHoldsNoPermit(t *testing.T) {
+	onBothProtocols(t, func(t *wire) {
+		for status, method := range map[int]string{200: http.MethodHead, 204: http.MethodDelete, 304: http.MethodGet} {
+			o, c := t.serve(answer(status)), t.client(brace.NewBulkhead(brace.BulkheadConfig{MaxConcurrent: 1}))
+			unclosed, err := c.Do(newRequest(t.Context(), method, o.URL, nil))
+			require.NoError(t, err)
+			t.wantStatus(status, fetch(c, newRequest(t.Context(), method, o.URL, nil)))
+			assert.NoError(t, unclosed.Body.Close())
+		}
+	})
+}
