@@ -36,11 +36,39 @@ func (c call) next(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return c.refuse(ctx, &Error{Reason: err})
 	}
-	err := c.fn(ctx)
-	if err != nil && c.scope.watch != nil && VerdictOf(err).GaveUp {
+	if err := c.fn(ctx); err != nil {
+		return c.failed(err)
+	}
+	return nil
+}
+
+// failed takes in an error from fn.
+func (c call) failed(err error) error {
+	err = c.doubtNested(err)
+	if c.scope.watch != nil && VerdictOf(err).GaveUp {
 		c.scope.watch.noteGiveUp()
 	}
+	if c.scope.atMostOnce && !passed[*Retry](c) {
+		return unrepeatable(err) // for a Retry around this call, which cannot see the scope
+	}
 	return err
+}
+
+// doubtNested withdraws NotSent if it speaks of a call nested in fn, which says
+// nothing of what fn did before. Nameless policies nested by hand are one call,
+// unless a wrong guess could repeat an AtMostOnce write.
+func (c call) doubtNested(err error) error {
+	v := VerdictOf(err)
+	if !v.NotSent {
+		return err
+	}
+	nested, ok := as[*Error](err)
+	if !ok || nested.Dependency == "" && c.reporter() == nil && !c.scope.atMostOnce {
+		return err
+	}
+	v.GaveUp = v.GaveUp || v.refused()
+	v.NotSent = false
+	return Mark(err, v)
 }
 
 // passed reports whether the call has come through a layer of type L. If not,

@@ -37,6 +37,12 @@ func (h *hold) setKeeping(on bool) {
 	h.keeping = on
 }
 
+func (h *hold) isKeeping() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.keeping
+}
+
 func (h *hold) keep(free func(), permit bool) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -63,10 +69,7 @@ func (h *hold) until(attempt context.Context) (release func()) {
 
 // drop frees what was kept for a success that a policy then turned into a failure.
 func (h *hold) drop() {
-	h.mu.Lock()
-	keeping := h.keeping
-	h.mu.Unlock()
-	if keeping {
+	if h.isKeeping() {
 		h.release()
 	}
 }

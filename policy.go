@@ -98,12 +98,18 @@ func linksOf(p Policy) chain {
 type foreign struct{ policy Policy }
 
 func (f foreign) run(ctx context.Context, c call) error {
+	// What is kept already belongs to another call, whose context this one uses.
+	mayDrop := c.scope.hold != nil && !c.scope.hold.isKeeping()
 	err := f.policy.Do(ctx, func(ctx context.Context) error {
-		c := c
-		c.scope = scopeOf(ctx) // the policy may have changed it
-		return c.next(ctx)
+		inner := c
+		inner.scope = scopeOf(ctx) // the policy may have changed it
+		err := inner.next(ctx)
+		if inner.scope.atMostOnce && !c.scope.atMostOnce {
+			return unrepeatable(err)
+		}
+		return err
 	})
-	if err != nil && c.scope.hold != nil {
+	if err != nil && mayDrop {
 		c.scope.hold.drop()
 	}
 	return err

@@ -104,27 +104,24 @@ func (a *attemptEdge) run(ctx context.Context, c call) error {
 	start := r.start()
 	err := c.next(ctx)
 	if err != nil {
-		err = a.interpret(err, r.dependency)
+		err = a.interpret(c, err)
 	}
 	r.end(ctx, EventAttempt, c.scope.retries+1, start, err)
 	return err
 }
 
-func (a *attemptEdge) interpret(err error, dependency string) error {
-	if a.classify != nil {
-		if classified := a.classify(err); classified != nil {
-			err = classified
-		}
+func (a *attemptEdge) interpret(c call, err error) error {
+	if a.classify == nil {
+		return err
 	}
-	// That a call nested in fn was not sent says nothing of what fn did before.
-	if v := VerdictOf(err); v.NotSent {
-		if nested, ok := as[*Error](err); ok && nested.Dependency != dependency {
-			v.GaveUp = v.GaveUp || v.refused()
-			v.NotSent = false
-			return Mark(err, v)
-		}
+	switch classified := a.classify(err); {
+	case classified == nil:
+		return err
+	case NotSent(err):
+		return classified
+	default:
+		return c.doubtNested(classified) // Classify cannot tell whose failed dial it saw
 	}
-	return err
 }
 
 // isAnswer reports whether Classify takes err for a proper answer. a may be nil.

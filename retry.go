@@ -68,18 +68,27 @@ func (c call) onlyAttempt(ctx context.Context) error {
 		retries = c.scope.retries
 	}
 	err := c.attempt(ctx, retries)
-	if v := VerdictOf(err); c.scope.atMostOnce && !v.NotSent && v.Outcome != Success {
-		v.Retry = NotRetryable
-		return Mark(err, v)
+	if c.scope.atMostOnce {
+		return unrepeatable(err)
 	}
 	return err
+}
+
+// unrepeatable rules out a retry of an attempt that may have been sent.
+func unrepeatable(err error) error {
+	v := VerdictOf(err)
+	if v.NotSent || v.settled() || v.Retry == NotRetryable {
+		return err
+	}
+	v.Retry = NotRetryable
+	return Mark(err, v)
 }
 
 // plan returns the pause before the next attempt, or the reason to make none.
 // The budget comes last, so that it pays only for retries that will happen.
 func (r *Retry) plan(ctx context.Context, c call, h *history) (pause time.Duration, stop error) {
 	switch v := h.verdict; {
-	case v.Outcome == Success && v.Retry != Retryable:
+	case v.settled():
 		r.cfg.Budget.earn()
 		return 0, ErrNotRetryable
 	case v.refused() && (!r.cfg.Persistent || v.Retry == NotRetryable):

@@ -46,10 +46,10 @@ func (h *history) giveUp(ctx context.Context, c call, stop error) error {
 	if v.refused() && h.cause == nil && errors.Is(stop, h.err) {
 		return h.err // nothing ran, and the refusal says it all
 	}
-	if v.Outcome != Success {
+	if !v.settled() {
 		c.reporter().emit(ctx, Event{Kind: EventRetryWithheld, Attempt: h.tries, Reason: label(stop), Err: h.err})
 	}
-	unsafe := c.scope.atMostOnce && h.sent && v.Outcome != Success
+	unsafe := c.scope.atMostOnce && h.sent && !v.settled()
 	declined := errors.Is(stop, ErrNotRetryable)
 	if h.tries == 1 && !unsafe && (declined || errors.Is(h.err, stop)) {
 		return h.err // Retry did nothing, and has nothing to add
@@ -64,7 +64,7 @@ func (h *history) giveUp(ctx context.Context, c call, stop error) error {
 	}
 	v.NotSent = !h.sent
 	if h.judged {
-		v.Outcome, v.GaveUp = h.outcome, h.outcome != Success
+		v.Outcome, v.GaveUp = h.outcome, !v.settled()
 	}
 	if unsafe {
 		v.Retry = NotRetryable

@@ -45,6 +45,9 @@ type Verdict struct {
 
 func (v Verdict) refused() bool { return v.Outcome == Neutral && v.NotSent }
 
+// settled reports a proper answer that does not ask for another attempt.
+func (v Verdict) settled() bool { return v.Outcome == Success && v.Retry != Retryable }
+
 // Mark attaches v to err, in place of any mark further in. The message stays
 // the same, and so does what [errors.Is] finds. Marking nil returns nil.
 func Mark(err error, v Verdict) error {
