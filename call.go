@@ -2,6 +2,7 @@ package brace
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -40,6 +41,24 @@ func (c call) next(ctx context.Context) error {
 		return c.failed(err)
 	}
 	return nil
+}
+
+// nextAfterWait is next for a layer that made the call wait. A breaker further
+// out would take the wait for time that the attempt had.
+func (c call) nextAfterWait(ctx context.Context) error {
+	start := time.Now()
+	err := c.next(ctx)
+	v := VerdictOf(err)
+	if v.Outcome != Failure || errors.Is(ctx.Err(), context.Canceled) {
+		return err
+	}
+	for at := c.at; at != nil; at = at.outer {
+		if b, ok := at.layer.(*Breaker); ok && judge(ctx, err, time.Since(start), b.cfg.FairTime) == Neutral {
+			v.Outcome = Neutral
+			return Mark(err, v)
+		}
+	}
+	return err
 }
 
 // failed takes in an error from fn.

@@ -25,7 +25,7 @@ const (
 	EventQueued                         // a call got its bulkhead permit after waiting for Duration
 	EventStateChange                    // the breaker moved: From, To
 	EventFallback                       // a fallback ran because of Err and Reason: its own Outcome
-	EventHedge                          // a hedge was sent after Duration
+	EventHedge                          // a hedge was started after Duration; a gate may still refuse it
 	EventHedgeWithheld                  // a hedge was due, but not sent, for Reason
 	EventFleetLost                      // the breaker cannot reach its fleet, and carries on alone: Err
 	EventFleetRejoined                  // it can again

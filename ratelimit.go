@@ -51,10 +51,14 @@ func (r *RateLimit) run(ctx context.Context, c call) error {
 	if err := ctx.Err(); err != nil {
 		return c.refuse(ctx, &Error{Reason: err}) // before it costs a turn
 	}
-	if !r.cfg.Limiter.Allow() && !r.wait(ctx) {
+	switch {
+	case r.cfg.Limiter.Allow():
+		return c.next(ctx)
+	case r.wait(ctx):
+		return c.nextAfterWait(ctx)
+	default:
 		return c.refuse(ctx, &Error{Reason: ErrRateLimited, Err: ctx.Err()})
 	}
-	return c.next(ctx)
 }
 
 func (r *RateLimit) wait(ctx context.Context) bool {

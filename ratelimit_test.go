@@ -73,3 +73,24 @@ func TestACallThatHasEndedTakesNoTurn(t *testing.T) {
 	assert.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.Len(t, quota, 1)
 }
+
+// slowTurns makes every call wait so long for its turn.
+type slowTurns time.Duration
+
+func (slowTurns) Allow() bool                      { return false }
+func (s slowTurns) Wait(ctx context.Context) error { return taking(time.Duration(s), nil)(ctx) }
+
+func TestTimeSpentWaitingForATurnIsNotHeldAgainstTheDependency(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for wait, want := range map[time.Duration]brace.State{990 * ms: brace.StateClosed, 500 * ms: brace.StateOpen} {
+			d := newDependency(t, brace.Config{
+				Breaker:   brace.BreakerConfig{ConsecutiveFailures: 1},
+				RateLimit: brace.RateLimitConfig{Limiter: slowTurns(wait), MaxWait: time.Second},
+			})
+			err := d.Do(within(t, time.Second), hang)
+			assert.ErrorIs(t, err, context.DeadlineExceeded)
+			assert.False(t, brace.NotSent(err))
+			assert.Equal(t, want, d.Breaker().State(), "after waiting %v", wait)
+		}
+	})
+}
