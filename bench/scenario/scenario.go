@@ -21,6 +21,7 @@ type Fault struct {
 	SlowTo  float64 // or this share of the timeout
 	Refused float64 // this share of requests is refused
 	Surge   float64 // traffic is this many times as high
+	Slack   float64 // traffic, at its peak, is this share below the point's rate
 }
 
 // The faults.
@@ -69,7 +70,11 @@ type Scenario struct {
 }
 
 // Five returns the five headline faults at p.
-func Five(p Point) []Scenario { return p.with(1, Hiccup, Brownout, Outage, Flaky, Surge(4)) }
+func Five(p Point) []Scenario {
+	surge := Surge(4)
+	surge.Slack = 0.2
+	return p.with(1, Hiccup, Brownout, Outage, Flaky, surge)
+}
 
 func (p Point) with(seed uint64, faults ...Fault) (all []Scenario) {
 	for _, f := range faults {
@@ -81,10 +86,11 @@ func (p Point) with(seed uint64, faults ...Fault) (all []Scenario) {
 func (s Scenario) String() string { return s.Fault.Name + " at " + s.Point.String() }
 
 func (s Scenario) rateAt(t time.Duration) float64 {
+	peak := s.Rate * (1 - s.Fault.Slack)
 	if s.Fault.covers(t) {
-		return s.Rate
+		return peak
 	}
-	return s.Rate / max(s.Fault.Surge, 1)
+	return peak / max(s.Fault.Surge, 1)
 }
 
 func (s Scenario) slowdown() float64 {
