@@ -41,7 +41,7 @@ func (c *call) classify(ctx context.Context, err error, keyed bool) error {
 	}
 	v.GaveUp = v.Outcome != brace.Success && (forbidden || inner.GaveUp)
 	if c.override != nil {
-		v = c.override(c.method, s, v)
+		v = c.override(Attempt{Method: c.method, Status: s, Verdict: v})
 	}
 	if !v.NotSent && !keyed && !c.declaredIdempotent() {
 		v.Retry = brace.NotRetryable

@@ -24,7 +24,14 @@ type ClientConfig struct {
 	// Classify sees the verdict on each failed attempt, and returns the one to use.
 	// A call that is unsafe to repeat is still retried only if the verdict says
 	// NotSent. Default: the table at [UnaryClientInterceptor].
-	Classify func(method string, s *status.Status, v brace.Verdict) brace.Verdict `json:"-" yaml:"-"`
+	Classify func(Attempt) brace.Verdict `json:"-" yaml:"-"`
+}
+
+// An Attempt is one failed try at a call, for [ClientConfig.Classify].
+type Attempt struct {
+	Method  string // as "/package.Service/Method"
+	Status  *status.Status
+	Verdict brace.Verdict // what the table says
 }
 
 // Validate reports each entry that does not name a method.
@@ -84,7 +91,7 @@ func UnaryClientInterceptor(p brace.Policy, cfg ClientConfig) grpc.UnaryClientIn
 
 type client struct {
 	idempotent, quiet methodSet
-	override          func(string, *status.Status, brace.Verdict) brace.Verdict
+	override          func(Attempt) brace.Verdict
 }
 
 func newClient(p brace.Policy, cfg ClientConfig) *client {

@@ -205,12 +205,12 @@ func TestFailedAttemptLeavesNothingInTheReply(t *testing.T) {
 func TestClassifyChangesTheVerdictButCannotRepeatAWrite(t *testing.T) {
 	cfg := bracegrpc.ClientConfig{
 		Idempotent: []string{pb.TestService_CacheableUnaryCall_FullMethodName},
-		Classify: func(method string, s *status.Status, v brace.Verdict) brace.Verdict {
-			assert.Contains(t, method, "/grpc.testing.TestService/")
-			if s.Code() == codes.Internal {
-				v.Retry = brace.Retryable
+		Classify: func(a bracegrpc.Attempt) brace.Verdict {
+			assert.Contains(t, a.Method, "/grpc.testing.TestService/")
+			if a.Status.Code() == codes.Internal {
+				a.Verdict.Retry = brace.Retryable
 			}
-			return v
+			return a.Verdict
 		},
 	}
 	svc := failing(status.Error(codes.Internal, "oops"))

@@ -22,9 +22,9 @@ type IdempotencyConfig struct {
 	// answer. A keyed call for which it returns "" is refused. A service with a
 	// single caller can return a constant. Required.
 	Scope func(context.Context) string `json:"-" yaml:"-"`
-	// RequireKey lists the methods that refuse a call without a key. Default none:
+	// RequireKeyFor lists the methods that refuse a call without a key. Default none:
 	// such a call runs, unprotected.
-	RequireKey []string `json:"require_key" yaml:"require_key"`
+	RequireKeyFor []string `json:"require_key_for" yaml:"require_key_for"`
 	// Exempt lists the methods that always just run, such as reads, besides those
 	// whose proto sets idempotency_level to NO_SIDE_EFFECTS. Default none.
 	Exempt []string `json:"exempt" yaml:"exempt"`
@@ -40,7 +40,7 @@ type IdempotencyConfig struct {
 // Validate reports each field that is missing or out of range.
 func (c IdempotencyConfig) Validate() error {
 	errs := []error{
-		validateMethods("IdempotencyConfig.RequireKey", c.RequireKey),
+		validateMethods("IdempotencyConfig.RequireKeyFor", c.RequireKeyFor),
 		validateMethods("IdempotencyConfig.Exempt", c.Exempt),
 		c.Dedup.Validate(),
 	}
@@ -73,7 +73,7 @@ func (c IdempotencyConfig) Validate() error {
 //	Unavailable         the store is down or full; with a RetryInfo
 func Idempotency(cfg IdempotencyConfig) grpc.UnaryServerInterceptor {
 	must(cfg.Validate())
-	d := &deduplicator{cfg, dedup.NewRunner(cfg.Store, cfg.Dedup), newMethodSet(cfg.RequireKey), newMethodSet(cfg.Exempt)}
+	d := &deduplicator{cfg, dedup.NewRunner(cfg.Store, cfg.Dedup), newMethodSet(cfg.RequireKeyFor), newMethodSet(cfg.Exempt)}
 	return d.intercept
 }
 

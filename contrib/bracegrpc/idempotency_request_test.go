@@ -49,8 +49,8 @@ func TestKeysAsPeopleWriteThemAreOneKey(t *testing.T) {
 func TestUnusableKeyIsRefusedWithItsReason(t *testing.T) {
 	svc, outcomes := charging(), make(chan dedup.Outcome, 1)
 	client := serve(t, svc, deduplicating(bracegrpc.IdempotencyConfig{
-		RequireKey: []string{"*"},
-		Dedup:      dedup.Config{OnOutcome: func(_ context.Context, e dedup.Event) { outcomes <- e.Outcome }},
+		RequireKeyFor: []string{"*"},
+		Dedup:         dedup.Config{OnOutcome: func(_ context.Context, e dedup.Event) { outcomes <- e.Outcome }},
 	})).plainClient(t)
 	ctx := t.Context()
 
@@ -86,7 +86,7 @@ func TestTenantsDoNotShareKeys(t *testing.T) {
 
 func TestCallWithoutAKeyJustRuns(t *testing.T) {
 	svc := charging()
-	client := serve(t, svc, deduplicating(bracegrpc.IdempotencyConfig{RequireKey: []string{"/shop.Stock/*"}})).plainClient(t)
+	client := serve(t, svc, deduplicating(bracegrpc.IdempotencyConfig{RequireKeyFor: []string{"/shop.Stock/*"}})).plainClient(t)
 	for range 2 {
 		_, err := client.UnaryCall(t.Context(), &request{})
 		assert.NoError(t, err)
@@ -145,9 +145,9 @@ func TestOtherCodecsNeverRunTwice(t *testing.T) {
 }
 
 func TestBadIdempotencyConfigNamesEachMistake(t *testing.T) {
-	cfg := bracegrpc.IdempotencyConfig{RequireKey: []string{"Take"}, Exempt: []string{"Get"}, Dedup: dedup.Config{TTL: -1}}
+	cfg := bracegrpc.IdempotencyConfig{RequireKeyFor: []string{"Take"}, Exempt: []string{"Get"}, Dedup: dedup.Config{TTL: -1}}
 	err := cfg.Validate()
-	for _, field := range []string{"Scope is nil", `RequireKey[0] is "Take"`, `Exempt[0] is "Get"`, "TTL is -1ns"} {
+	for _, field := range []string{"Scope is nil", `RequireKeyFor[0] is "Take"`, `Exempt[0] is "Get"`, "TTL is -1ns"} {
 		assert.ErrorContains(t, err, field)
 	}
 	assert.PanicsWithError(t, err.Error(), func() { bracegrpc.Idempotency(cfg) })
