@@ -9,21 +9,6 @@ import (
 	"github.com/brace-go/brace/internal/window"
 )
 
-// State is where a [Breaker] stands.
-type State uint8
-
-// The states. Their numbers are fixed.
-const (
-	StateClosed   State = iota // calls pass, and are counted
-	StateOpen                  // calls are refused
-	StateHalfOpen              // probes pass, and decide what comes next
-)
-
-func (s State) String() string { return enumName(s, "closed", "open", "half-open") }
-
-// MarshalText implements [encoding.TextMarshaler].
-func (s State) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
-
 // Breaker is a circuit breaker: it stops calling a dependency that keeps
 // failing, and after a while lets a probe find out whether it has recovered.
 type Breaker struct {

@@ -72,7 +72,7 @@ func (b *Bulkhead) runQueued(ctx context.Context, c call) error {
 	}
 	defer c.returnPermit(b.release)
 	c.reporter().emit(ctx, Event{Kind: EventQueued, Duration: time.Since(start)})
-	return c.next(ctx)
+	return c.nextAfterWait(ctx)
 }
 
 func (b *Bulkhead) wait(ctx context.Context) bool {

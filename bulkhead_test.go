@@ -137,3 +137,18 @@ func TestAPermitGrantedAsTheWaiterGivesUpIsNeverLost(t *testing.T) {
 	assert.EqualValues(t, rounds, ran.Load()+refused.Load(), "one outcome a call")
 	assert.Equal(t, brace.Usage{Limit: 1}, b.Usage())
 }
+
+func TestTimeSpentInTheQueueIsNotHeldAgainstTheDependency(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for wait, want := range map[time.Duration]brace.State{990 * ms: brace.StateClosed, 500 * ms: brace.StateOpen} {
+			d := newDependency(t, brace.Config{
+				Breaker:  brace.BreakerConfig{ConsecutiveFailures: 1},
+				Bulkhead: brace.BulkheadConfig{MaxConcurrent: 1, MaxQueue: 1},
+			})
+			go repeat(t.Context(), 1, d, taking(wait, nil))
+			synctest.Wait()
+			assert.ErrorIs(t, d.Do(within(t, time.Second), hang), context.DeadlineExceeded)
+			assert.Equal(t, want, d.Breaker().State(), "after waiting %v", wait)
+		}
+	})
+}

@@ -77,17 +77,14 @@ func (c call) failed(err error) error {
 // nothing of what fn did before. Nameless policies nested by hand are one call,
 // unless a wrong guess could repeat an AtMostOnce write.
 func (c call) doubtNested(err error) error {
-	v := VerdictOf(err)
-	if !v.NotSent {
+	if !NotSent(err) {
 		return err
 	}
 	nested, ok := as[*Error](err)
 	if !ok || nested.Dependency == "" && c.reporter() == nil && !c.scope.atMostOnce {
 		return err
 	}
-	v.GaveUp = v.GaveUp || v.refused()
-	v.NotSent = false
-	return Mark(err, v)
+	return maybeSent(err)
 }
 
 // passed reports whether the call has come through a layer of type L. If not,

@@ -54,8 +54,8 @@ type Config struct {
 func (c Config) Validate() error {
 	errs := []error{
 		validateObserved("Config.Name", c.Name, "Config.Observers", c.Observers),
-		notNegative("Config.Timeout", c.Timeout),
-		notNegative("Config.Deadline", c.Deadline),
+		timeLimit("Config.Timeout", c.Timeout),
+		timeLimit("Config.Deadline", c.Deadline),
 		notNegative("Config.Reserve", c.Reserve),
 		notNegative("Config.MinTimeLeft", c.MinTimeLeft),
 		c.Retry.Validate(),

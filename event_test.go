@@ -53,6 +53,10 @@ func TestEventsAndStatsTellWhatHappened(t *testing.T) {
 		text, err := json.Marshal(d.Stats())
 		require.NoError(t, err)
 		assert.Contains(t, string(text), `"state":"open"`)
+		var read brace.Stats
+		require.NoError(t, json.Unmarshal(text, &read))
+		assert.Equal(t, d.Stats(), read)
+		assert.ErrorContains(t, json.Unmarshal([]byte(`{"state":"ajar"}`), &read), `State is "ajar"; want closed, open or half-open`)
 	})
 }
 

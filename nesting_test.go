@@ -98,3 +98,16 @@ func TestASideCallThatFailsLeavesAnOpenResultAlive(t *testing.T) {
 		assert.NoError(t, attempt.Err())
 	})
 }
+
+func TestAUsersOwnLoopThatEndsOnARefusalMayHaveSent(t *testing.T) {
+	twice := brace.PolicyFunc(func(ctx context.Context, fn callee) error {
+		_ = fn(ctx)
+		return fn(ctx)
+	})
+	p := brace.Chain(twice, brace.NewBreaker(brace.BreakerConfig{ConsecutiveFailures: 1}))
+	for _, notSent := range []bool{false, true} { // the second call finds the breaker open
+		err := p.Do(t.Context(), fail)
+		assert.ErrorIs(t, err, brace.ErrBreakerOpen)
+		assert.Equal(t, notSent, brace.NotSent(err))
+	}
+}

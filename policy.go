@@ -3,6 +3,7 @@ package brace
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 )
 
 // A Policy decides whether, when and how often fn runs.
@@ -100,10 +101,14 @@ type foreign struct{ policy Policy }
 func (f foreign) run(ctx context.Context, c call) error {
 	// What is kept already belongs to another call, whose context this one uses.
 	mayDrop := c.scope.hold != nil && !c.scope.hold.isKeeping()
+	var sent atomic.Bool
 	err := f.policy.Do(ctx, func(ctx context.Context) error {
 		inner := c
 		inner.scope = scopeOf(ctx) // the policy may have changed it
 		err := inner.next(ctx)
+		if !NotSent(err) {
+			sent.Store(true)
+		}
 		if inner.scope.atMostOnce && !c.scope.atMostOnce {
 			return unrepeatable(err)
 		}
@@ -111,6 +116,9 @@ func (f foreign) run(ctx context.Context, c call) error {
 	})
 	if err != nil && mayDrop {
 		c.scope.hold.drop()
+	}
+	if NotSent(err) && sent.Load() {
+		return maybeSent(err) // the policy ran fn more than once, and the last error speaks only of itself
 	}
 	return err
 }

@@ -17,6 +17,14 @@ func notNegative[T int | time.Duration](field string, value T) error {
 	return want(value >= 0, field, value, "0 (the default) or more")
 }
 
+// timeLimit catches a number without a unit, which Go and JSON take for nanoseconds.
+func timeLimit(field string, d time.Duration) error {
+	if d <= 0 {
+		return notNegative(field, d)
+	}
+	return want(d >= time.Microsecond, field, d, "1µs or more (a bare number is in nanoseconds)")
+}
+
 func share(field string, value float64) error {
 	return want(value >= 0 && value <= 1, field, value, "a share from 0 (the default) to 1")
 }

@@ -30,6 +30,8 @@ const (
 	NotRetryable               // never repeated, whatever RetryIf says
 )
 
+func (a Advice) String() string { return enumName(a, "undecided", "retryable", "not retryable") }
+
 // A Verdict tells the policies what an error means. The zero value, which an
 // unmarked error has, is a failure that may have reached the dependency.
 //
@@ -84,6 +86,13 @@ func (m *markedError) Timeout() bool { return isTimeout(m.err) }
 // NotSent reports whether it is certain that no attempt of the call that
 // returned err reached the dependency. False means that one may have.
 func NotSent(err error) bool { return VerdictOf(err).NotSent }
+
+// maybeSent withdraws err's NotSent. A refusal is still not to be retried.
+func maybeSent(err error) error {
+	v := VerdictOf(err)
+	v.GaveUp, v.NotSent = v.GaveUp || v.refused(), false
+	return Mark(err, v)
+}
 
 // VerdictOf returns the outermost mark on err. A nil error is a Success.
 func VerdictOf(err error) Verdict {
