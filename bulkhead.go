@@ -84,7 +84,7 @@ func (b *Bulkhead) wait(ctx context.Context) bool {
 	return b.permits.Acquire(ctx)
 }
 
-// Usage is how full a [Bulkhead] or a [Limiter] is.
+// Usage is how full a [Bulkhead] or an [AdaptiveLimit] is.
 type Usage struct {
 	InUse   int `json:"in_use"`  // calls holding a permit
 	Waiting int `json:"waiting"` // calls in the queue

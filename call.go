@@ -115,7 +115,7 @@ func (c call) reporter() *reporter {
 // refuse completes and reports e as a refusal: fn did not run.
 func (c call) refuse(ctx context.Context, e *Error) error {
 	e.Dependency = c.reporter().name()
-	e.verdict = Verdict{Outcome: Neutral, NotSent: true, Retry: e.verdict.Retry, After: e.RetryAfter}
+	e.verdict = Verdict{Outcome: Neutral, NotSent: true, Retry: e.verdict.Retry, RetryAfter: e.RetryAfter}
 	c.reporter().emit(ctx, Event{Kind: EventRefusal, Reason: label(e.Reason), Err: e})
 	return e
 }
@@ -128,7 +128,7 @@ func (c call) explain(reason, err error) *Error {
 		Reason:     reason,
 		Err:        err,
 		Attempts:   attemptsOf(err),
-		RetryAfter: v.After,
+		RetryAfter: v.RetryAfter,
 		verdict:    v,
 	}
 }

@@ -43,11 +43,11 @@ type Config struct {
 	// Observers are told of every [Event]. Default: none, which costs nothing.
 	Observers []Observer `json:"-" yaml:"-"`
 
-	Retry     RetryConfig     `json:"retry" yaml:"retry"`
-	Breaker   BreakerConfig   `json:"breaker" yaml:"breaker"`
-	RateLimit RateLimitConfig `json:"rate_limit" yaml:"rate_limit"` // default: none
-	Bulkhead  BulkheadConfig  `json:"bulkhead" yaml:"bulkhead"`     // default: no fixed cap
-	Limiter   LimiterConfig   `json:"limiter" yaml:"limiter"`
+	Retry         RetryConfig         `json:"retry" yaml:"retry"`
+	Breaker       BreakerConfig       `json:"breaker" yaml:"breaker"`
+	RateLimit     RateLimitConfig     `json:"rate_limit" yaml:"rate_limit"` // default: none
+	Bulkhead      BulkheadConfig      `json:"bulkhead" yaml:"bulkhead"`     // default: no fixed cap
+	AdaptiveLimit AdaptiveLimitConfig `json:"adaptive_limit" yaml:"adaptive_limit"`
 }
 
 // Validate reports each field that is out of range, or at odds with another layer.
@@ -60,7 +60,7 @@ func (c Config) Validate() error {
 		notNegative("Config.MinTimeLeft", c.MinTimeLeft),
 		c.Retry.Validate(),
 		c.Breaker.Validate(),
-		c.Limiter.Validate(),
+		c.AdaptiveLimit.Validate(),
 
 		want(!c.DisableTimeout || c.Timeout == 0 && !c.adaptive(), "Config.DisableTimeout", true, "false when a timeout is set"),
 		atMost("Config.Timeout", c.Timeout, "Deadline", c.Deadline),
@@ -104,7 +104,7 @@ func (c Config) withDefaults() Config {
 	}
 	c.Breaker.selfTuned = c.Breaker.OpenFor == 0 && c.Breaker.MaxOpenFor == 0
 	if attempt := c.attemptTime(); attempt > 0 {
-		c.Limiter.Timeout = cmp.Or(c.Limiter.Timeout, attempt)
+		c.AdaptiveLimit.Timeout = cmp.Or(c.AdaptiveLimit.Timeout, attempt)
 		c.Breaker.FairTime = cmp.Or(c.Breaker.FairTime, min(defaultFairTime, attempt/2))
 		// A sum that overflows leaves the breaker's own default.
 		c.Breaker.ProbeTimeout = cmp.Or(c.Breaker.ProbeTimeout, max(attempt+c.RateLimit.MaxWait+c.Bulkhead.MaxWait+time.Second, 0))
@@ -130,7 +130,7 @@ func (c Config) standardChain() Policy {
 	if c.capped() {
 		policies = append(policies, NewBulkhead(c.Bulkhead))
 	}
-	policies = append(policies, NewLimiter(c.Limiter))
+	policies = append(policies, NewAdaptiveLimit(c.AdaptiveLimit))
 	switch {
 	case c.adaptive():
 		policies = append(policies, NewAdaptiveTimeout(c.AdaptiveTimeout))

@@ -85,7 +85,7 @@ func TestEachLayerOfNewCanBeSwitchedOff(t *testing.T) {
 			DisableTimeout: true,
 			Retry:          brace.RetryConfig{Disabled: true},
 			Breaker:        brace.BreakerConfig{Disabled: true},
-			Limiter:        brace.LimiterConfig{Disabled: true},
+			AdaptiveLimit:  brace.AdaptiveLimitConfig{Disabled: true},
 		})
 		assert.Zero(t, timeLeftIn(t.Context(), d))
 		fn := scripted(fail)

@@ -39,7 +39,7 @@
 // # Composing
 //
 // [Deadline], [Idempotency], [Retry], [Breaker], [RateLimit], [Bulkhead],
-// [Limiter], [Timeout] and [Fallback] each work alone, and [Chain] stacks them
+// [AdaptiveLimit], [Timeout] and [Fallback] each work alone, and [Chain] stacks them
 // with policies of your own. [Observe] gives such a chain a name, events and
 // [Stats]. A [Group] keeps a chain for each host or tenant.
 //

@@ -29,7 +29,7 @@ var (
 	ErrBreakerOpen error = &reason{"breaker_open", "circuit breaker open", nil}
 	// ErrBulkheadFull: a limit on concurrent calls refused the call.
 	ErrBulkheadFull error = &reason{"bulkhead_full", "bulkhead full", nil}
-	// ErrOverloaded: that limit was the adaptive [Limiter]. It also matches [ErrBulkheadFull].
+	// ErrOverloaded: that limit was the [AdaptiveLimit]. It also matches [ErrBulkheadFull].
 	ErrOverloaded error = &reason{"overloaded", "dependency overloaded", ErrBulkheadFull}
 	// ErrRateLimited: the [RateLimit] refused the call.
 	ErrRateLimited error = &reason{"rate_limited", "rate limit reached", nil}

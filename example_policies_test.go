@@ -105,11 +105,11 @@ func ExampleBulkhead() {
 	// bulkhead full
 }
 
-func ExampleLimiter() {
-	limiter := brace.NewLimiter(brace.LimiterConfig{Timeout: time.Second})
-	p := brace.Chain(limiter, brace.NewTimeout(time.Second))
+func ExampleAdaptiveLimit() {
+	limit := brace.NewAdaptiveLimit(brace.AdaptiveLimitConfig{Timeout: time.Second})
+	p := brace.Chain(limit, brace.NewTimeout(time.Second))
 	_ = p.Do(context.Background(), func(context.Context) error {
-		fmt.Printf("%+v\n", limiter.Usage()) // no limit while calls finish in time
+		fmt.Printf("%+v\n", limit.Usage()) // no limit while calls finish in time
 		return nil
 	})
 	// Output: {InUse:1 Waiting:0 Limit:0}

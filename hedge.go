@@ -146,7 +146,7 @@ func gatesOf(p Policy) chain {
 			noQueue := *gate
 			noQueue.cfg.MaxQueue = 0
 			gates = append(gates, link{layer: &noQueue, reporter: l.reporter})
-		case *Breaker, *RateLimit, *Limiter, *attemptEdge:
+		case *Breaker, *RateLimit, *AdaptiveLimit, *attemptEdge:
 			gates = append(gates, l)
 		}
 	}

@@ -88,7 +88,7 @@ func linksOf(p Policy) chain {
 		return p
 	case *Dependency:
 		return p.chain
-	case *Timeout, *Deadline, *Retry, *Breaker, *Bulkhead, *Limiter, *RateLimit, *Idempotency, *Fallback, *groupKey:
+	case *Timeout, *Deadline, *Retry, *Breaker, *Bulkhead, *AdaptiveLimit, *RateLimit, *Idempotency, *Fallback, *groupKey:
 		return chain{{layer: p.(layer)}}
 	default:
 		return chain{{layer: foreign{p}}}

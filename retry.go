@@ -106,7 +106,7 @@ func (r *Retry) plan(ctx context.Context, c call, h *history) (pause time.Durati
 	if h.delays == nil {
 		h.delays = r.cfg.newBackOff()
 	}
-	pause, asked, left := h.delays.NextBackOff(), h.verdict.After, timeLeft(ctx)
+	pause, asked, left := h.delays.NextBackOff(), h.verdict.RetryAfter, timeLeft(ctx)
 	switch {
 	case pause == backoff.Stop:
 		return 0, ErrRetriesExhausted

@@ -55,7 +55,7 @@ func (h *history) giveUp(ctx context.Context, c call, stop error) error {
 		return h.err // Retry did nothing, and has nothing to add
 	}
 
-	e := &Error{Dependency: c.reporter().name(), Reason: stop, Err: h.err, Attempts: h.attempts, RetryAfter: v.After}
+	e := &Error{Dependency: c.reporter().name(), Reason: stop, Err: h.err, Attempts: h.attempts, RetryAfter: v.RetryAfter}
 	if v.refused() && h.cause != nil {
 		e.Err = h.cause
 		if refusal := ours(stop); refusal != nil && refusal.Err == nil {

@@ -17,14 +17,14 @@ type Stats struct {
 	Fallbacks       uint64 `json:"fallbacks"`
 	Hedges          uint64 `json:"hedges"`
 
-	State      State         `json:"state"`       // the breaker's; closed if there is none
-	FleetLost  bool          `json:"fleet_lost"`  // the breaker cannot reach its fleet
-	BudgetLeft int           `json:"budget_left"` // -1 if no budget limits retries
-	Timeout    time.Duration `json:"timeout"`     // of the next attempt; 0 if there is none
-	Bulkhead   Usage         `json:"bulkhead"`    // the fixed cap; for a Group, the overall one
-	Limiter    Usage         `json:"limiter"`     // the adaptive limit
+	State         State         `json:"state"`          // the breaker's; closed if there is none
+	FleetLost     bool          `json:"fleet_lost"`     // the breaker cannot reach its fleet
+	BudgetLeft    int           `json:"budget_left"`    // -1 if no budget limits retries
+	Timeout       time.Duration `json:"timeout"`        // of the next attempt; 0 if there is none
+	Bulkhead      Usage         `json:"bulkhead"`       // the fixed cap; for a Group, the overall one
+	AdaptiveLimit Usage         `json:"adaptive_limit"` // the adaptive limit
 
-	// A Group has these in place of State, BudgetLeft, Timeout and Limiter.
+	// A Group has these in place of State, BudgetLeft, Timeout and AdaptiveLimit.
 	Members     int `json:"members"`
 	OpenMembers int `json:"open_members"` // whose breaker is not closed
 }
@@ -63,8 +63,8 @@ func (d *Dependency) Stats() Stats {
 	if b, ok := first[*Bulkhead](d.chain); ok {
 		s.Bulkhead = b.Usage()
 	}
-	if l, ok := first[*Limiter](d.chain); ok {
-		s.Limiter = l.Usage()
+	if l, ok := first[*AdaptiveLimit](d.chain); ok {
+		s.AdaptiveLimit = l.Usage()
 	}
 	return s
 }

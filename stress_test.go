@@ -80,7 +80,7 @@ func TestChaosEndsWithNothingHeld(t *testing.T) {
 		time.Sleep(time.Second)
 
 		assert.Zero(t, unclosed.Load())
-		assert.Zero(t, d.Stats().Limiter.InUse)
+		assert.Zero(t, d.Stats().AdaptiveLimit.InUse)
 		for _, s := range []brace.Stats{d.Stats(), g.Stats()} {
 			assert.Equal(t, brace.Usage{Limit: maxConcurrent}, s.Bulkhead)
 			assert.NotContains(t, []uint64{s.Retries, s.Timeouts, s.Refusals, s.Hedges}, uint64(0), "the chaos reached everything")

@@ -38,11 +38,11 @@ func (a Advice) String() string { return enumName(a, "undecided", "retryable", "
 // A verdict that is both Neutral and NotSent is a refusal, which [Retry] does
 // not repeat. Your own policies can refuse that way.
 type Verdict struct {
-	Outcome Outcome
-	Retry   Advice
-	After   time.Duration // the least pause before another attempt
-	NotSent bool          // the request cannot have reached the dependency
-	GaveUp  bool          // a layer further in, or a service downstream, is done retrying it
+	Outcome    Outcome
+	Retry      Advice
+	RetryAfter time.Duration // the least pause before another attempt
+	NotSent    bool          // the request cannot have reached the dependency
+	GaveUp     bool          // a layer further in, or a service downstream, is done retrying it
 }
 
 func (v Verdict) refused() bool { return v.Outcome == Neutral && v.NotSent }
@@ -71,7 +71,7 @@ func NoRetry(err error) error { return Mark(err, Verdict{Retry: NotRetryable}) }
 // RetryAfter marks err as a failure after which the dependency asked for a
 // pause of d.
 func RetryAfter(err error, d time.Duration) error {
-	return Mark(err, Verdict{Retry: Retryable, After: max(d, 0)})
+	return Mark(err, Verdict{Retry: Retryable, RetryAfter: max(d, 0)})
 }
 
 type markedError struct {
@@ -131,7 +131,7 @@ func jointVerdict(errs []error) (joint Verdict, found bool) {
 			joint, found = v, true
 		}
 		joint.Retry = max(joint.Retry, v.Retry)
-		joint.After = max(joint.After, v.After)
+		joint.RetryAfter = max(joint.RetryAfter, v.RetryAfter)
 		joint.GaveUp = joint.GaveUp || v.GaveUp
 	}
 	joint.NotSent = found && noneSent

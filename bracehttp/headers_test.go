@@ -42,7 +42,7 @@ func TestRetryAfterIsReadInEveryForm(t *testing.T) {
 			o := t.serve(answer(503, "Retry-After", value, "Date", serverDate))
 			got := t.get(t.client(dependency(t, brace.Config{Retry: brace.RetryConfig{MaxRetryAfter: time.Second}})), o.URL)
 
-			assert.Equal(t, want, brace.VerdictOf(got.failure).After, value)
+			assert.Equal(t, want, brace.VerdictOf(got.failure).RetryAfter, value)
 			if want == 0 {
 				assert.Equal(t, 3, o.requests(), "%q falls back to the backoff", value)
 			} else {
@@ -83,7 +83,7 @@ func FuzzRetryAfter(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, value, date string) {
 		err := bracehttp.ResponseError(&http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {value}, "Date": {date}}})
-		pause := brace.VerdictOf(err).After
+		pause := brace.VerdictOf(err).RetryAfter
 		require.GreaterOrEqual(t, pause, time.Duration(0))
 		if want, ok := count(strings.TrimSpace(value), time.Second); ok {
 			require.Equal(t, want, pause)

@@ -23,7 +23,7 @@ type IdempotencyConfig struct {
 	RequireKey bool `json:"require_key" yaml:"require_key"`
 	// MaxRequestBytes is the size of the largest body of a keyed request, which
 	// is read into memory before the handler runs. Default 1 MiB.
-	MaxRequestBytes int64 `json:"max_request_bytes" yaml:"max_request_bytes"`
+	MaxRequestBytes int `json:"max_request_bytes" yaml:"max_request_bytes"`
 	// Fingerprint returns what a repeat must match besides its method, path and
 	// query: for example the body in canonical form, or with a header that
 	// changes its meaning. It must not modify body. Default: the body's bytes.
@@ -87,8 +87,8 @@ func (h *idempotentHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	r = r.WithContext(r.Context()) // a copy, since identify replaces the body
 	req, refusal := h.identify(w, r)
 	if refusal != nil {
-		if h.cfg.Dedup.OnOutcome != nil {
-			h.cfg.Dedup.OnOutcome(r.Context(), dedup.Event{Outcome: dedup.Invalid})
+		if h.cfg.Dedup.Observer != nil {
+			h.cfg.Dedup.Observer(r.Context(), dedup.Event{Outcome: dedup.Invalid})
 		}
 		writeProblem(w, *refusal)
 		return

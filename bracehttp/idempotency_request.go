@@ -29,7 +29,7 @@ func (h *idempotentHandler) identify(w http.ResponseWriter, r *http.Request) (de
 		return refuse(http.StatusBadRequest, "idempotency-key-malformed", fmt.Sprintf("The Idempotency-Key header %v.", err))
 	}
 
-	body, err := io.ReadAll(http.MaxBytesReader(w, cmp.Or[io.ReadCloser](r.Body, http.NoBody), h.cfg.MaxRequestBytes))
+	body, err := io.ReadAll(http.MaxBytesReader(w, cmp.Or[io.ReadCloser](r.Body, http.NoBody), int64(h.cfg.MaxRequestBytes)))
 	if tooLarge := new(http.MaxBytesError); errors.As(err, &tooLarge) {
 		return refuse(http.StatusRequestEntityTooLarge, "idempotency-request-too-large",
 			fmt.Sprintf("The body of a request with an Idempotency-Key may have at most %d bytes.", tooLarge.Limit))

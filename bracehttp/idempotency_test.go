@@ -261,7 +261,7 @@ func TestIdempotencyDoesNotStartARequestThatIsOutOfTime(t *testing.T) {
 func TestIdempotencyReportsOutcomes(t *testing.T) {
 	withKeyedServer(t, func(t *testing.T, s *keyedServer) {
 		outcomes := make(chan dedup.Outcome, 4)
-		s.cfg.Dedup.OnOutcome = func(_ context.Context, e dedup.Event) { outcomes <- e.Outcome }
+		s.cfg.Dedup.Observer = func(_ context.Context, e dedup.Event) { outcomes <- e.Outcome }
 		s.start(echoCharge)
 		for _, r := range [][2]string{{"k", "10"}, {"k", "10"}, {"", "10"}, {"k", "99"}, {`"`, "10"}} {
 			s.post(r[0], r[1])

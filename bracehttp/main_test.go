@@ -154,11 +154,11 @@ func dependency(t testing.TB, cfg brace.Config) *brace.Dependency {
 // persistent has a short timeout, and repeats a read until a busy machine lets one attempt meet it.
 func persistent(t testing.TB) *brace.Dependency {
 	return dependency(t, brace.Config{
-		Timeout:  short,
-		Retry:    brace.RetryConfig{MaxAttempts: 500, Budget: brace.NewBudget(brace.BudgetConfig{Unlimited: true})},
-		Breaker:  brace.BreakerConfig{Disabled: true},
-		Limiter:  brace.LimiterConfig{Disabled: true},
-		Bulkhead: brace.BulkheadConfig{MaxConcurrent: 10},
+		Timeout:       short,
+		Retry:         brace.RetryConfig{MaxAttempts: 500, Budget: brace.NewBudget(brace.BudgetConfig{Unlimited: true})},
+		Breaker:       brace.BreakerConfig{Disabled: true},
+		AdaptiveLimit: brace.AdaptiveLimitConfig{Disabled: true},
+		Bulkhead:      brace.BulkheadConfig{MaxConcurrent: 10},
 	})
 }
 

@@ -153,7 +153,7 @@ func TestTimeoutIsRetriedOnlyIfSafe(t *testing.T) {
 		o := t.serve(hang)
 		for _, name := range []string{"GET", "POST", "keyed POST"} {
 			kind, mayHaveRun := requestKinds[name], 0
-			dep := dependency(t, brace.Config{Timeout: short, SendKeys: kind.keyed, Limiter: brace.LimiterConfig{Disabled: true}})
+			dep := dependency(t, brace.Config{Timeout: short, SendKeys: kind.keyed, AdaptiveLimit: brace.AdaptiveLimitConfig{Disabled: true}})
 			c := t.clientWith(dep, bracehttp.TransportConfig{Classify: func(a bracehttp.Attempt) brace.Verdict {
 				if !a.Verdict.NotSent {
 					mayHaveRun++
@@ -281,7 +281,7 @@ func TestErrorAnswerAsTimeRunsOutIsATimeout(t *testing.T) {
 		<-req.Context().Done()
 		return &http.Response{StatusCode: http.StatusGatewayTimeout}, nil
 	})
-	dep := dependency(t, brace.Config{Timeout: short, Limiter: brace.LimiterConfig{Disabled: true}})
+	dep := dependency(t, brace.Config{Timeout: short, AdaptiveLimit: brace.AdaptiveLimitConfig{Disabled: true}})
 	w := newWire(t, 1)
 	got := w.get(w.clientWith(dep, bracehttp.TransportConfig{Base: late}), "http://origin.test")
 	w.wantStatus(504, got)

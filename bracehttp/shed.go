@@ -18,7 +18,7 @@ var problemOverloaded = problem{
 var errHandlerRan = errors.New("bracehttp: the handler has already run")
 
 // Shed returns middleware that runs the handler under p, usually a
-// [brace.Bulkhead] or a [brace.Limiter]. A request that p refuses gets 503 with
+// [brace.Bulkhead] or a [brace.AdaptiveLimit]. A request that p refuses gets 503 with
 // Retry-After, and inside [Idempotency] its key is freed. A handler that runs out
 // of time and writes nothing answers 504. Shed panics if p is nil.
 //
@@ -37,7 +37,7 @@ func Shed(p brace.Policy) func(http.Handler) http.Handler {
 				return brace.NoRetry(serve(next, w, r.WithContext(ctx)))
 			})
 			if !ran.Swap(true) {
-				w.Header().Set(headerRetryAfter, formatRetryAfter(max(brace.VerdictOf(err).After, time.Second)))
+				w.Header().Set(headerRetryAfter, formatRetryAfter(max(brace.VerdictOf(err).RetryAfter, time.Second)))
 				turnAway(w, r, problemOverloaded)
 			}
 		})

@@ -13,7 +13,7 @@ func want[T any](ok bool, field string, value T, allowed string) error {
 	return fmt.Errorf("bracehttp: %s is %v; want %s", field, value, allowed)
 }
 
-func notNegative[T int | int64 | time.Duration](field string, value T) error {
+func notNegative[T int | time.Duration](field string, value T) error {
 	return want(value >= 0, field, value, "0 (the default) or more")
 }
 

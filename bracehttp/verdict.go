@@ -23,7 +23,7 @@ func judgeResponse(ctx context.Context, resp *http.Response, method string, keye
 	if status < http.StatusBadRequest {
 		return brace.Verdict{Outcome: brace.Success}
 	}
-	v := brace.Verdict{After: retryAfter(h, time.Now())}
+	v := brace.Verdict{RetryAfter: retryAfter(h, time.Now())}
 	switch {
 	case status == http.StatusTooManyRequests:
 		v.Retry = brace.Retryable

@@ -33,10 +33,13 @@ var (
 //
 // It passes on a known pause as Retry-After. If the call was refused, has been
 // retried already or is unsafe to repeat, it adds X-Should-Retry: false.
+//
+// Under [Idempotency] the answer is stored like any other. If the handler has
+// had no effect, call dedup.Release too.
 func WriteError(w http.ResponseWriter, err error) {
 	v := brace.VerdictOf(err)
-	if v.After > 0 {
-		w.Header().Set(headerRetryAfter, formatRetryAfter(v.After))
+	if v.RetryAfter > 0 {
+		w.Header().Set(headerRetryAfter, formatRetryAfter(v.RetryAfter))
 	}
 	if v.GaveUp || refused(v) || v.Retry == brace.NotRetryable {
 		w.Header().Set(headerShouldRetry, "false")

@@ -40,9 +40,9 @@ type Config struct {
 	// is presumed dead. That gives up at most once: set it only for work that
 	// can resume safely. Default: such a repeat gets [ErrOutcomeUnknown].
 	TakeOver bool `json:"take_over" yaml:"take_over"`
-	// OnOutcome is called once for each request, on its goroutine and with its
+	// Observer is called once for each request, on its goroutine and with its
 	// context. Default: no reports.
-	OnOutcome func(context.Context, Event) `json:"-" yaml:"-"`
+	Observer func(context.Context, Event) `json:"-" yaml:"-"`
 }
 
 // Validate reports each field that is out of range.
@@ -64,8 +64,8 @@ func (c Config) withDefaults() Config {
 	c.MaxWait = cmp.Or(c.MaxWait, time.Second)
 	c.StoreTimeout = cmp.Or(c.StoreTimeout, 3*time.Second)
 	c.MaxResultBytes = cmp.Or(c.MaxResultBytes, DefaultMaxResultBytes)
-	if c.OnOutcome == nil {
-		c.OnOutcome = func(context.Context, Event) {}
+	if c.Observer == nil {
+		c.Observer = func(context.Context, Event) {}
 	}
 	return c
 }

@@ -16,6 +16,16 @@ func Release(ctx context.Context) {
 	}
 }
 
+// ID returns a name for the request whose work runs under ctx, or "" outside
+// such work. Every repeat has the same one, and no other scope or key has it, so
+// it is the job to give brace.DeriveKey for the work's own outbound calls.
+func ID(ctx context.Context) string {
+	if e, ok := ctx.Value(executionKey{}).(*execution); ok {
+		return e.claim.ID
+	}
+	return ""
+}
+
 // Transactional reports whether the work running under ctx takes effect only if
 // the store commits it. An adapter must then hold back the whole answer until
 // [Runner.Do] returns.

@@ -158,3 +158,18 @@ func TestTransactionalWork(t *testing.T) {
 		assert.Equal(t, dedup.Result{Outcome: dedup.StoreFailure}, got)
 	})
 }
+
+func TestTheWorksIDIsTheSameOnlyForRepeats(t *testing.T) {
+	runner := dedup.NewRunner(nil, dedup.Config{})
+	idOf := func(scope, key string) (id string) {
+		_, _ = runner.Do(t.Context(), dedup.Request{Scope: scope, Key: key}, func(ctx context.Context) ([]byte, error) {
+			id = dedup.ID(ctx)
+			return releases(ctx)
+		})
+		return id
+	}
+	assert.Len(t, idOf("shop", "k"), 64)
+	assert.Equal(t, idOf("shop", "k"), idOf("shop", "k"))
+	assert.NotContains(t, []string{idOf("other", "k"), idOf("shop", "l")}, idOf("shop", "k"))
+	assert.Empty(t, dedup.ID(t.Context()))
+}

@@ -28,7 +28,7 @@ const (
 	Canceled Outcome = "canceled"
 )
 
-// Event reports one request to [Config.OnOutcome]. It holds no scope, key or
+// Event reports one request to [Config.Observer]. It holds no scope, key or
 // payload, so it is safe to log.
 type Event struct {
 	Outcome Outcome

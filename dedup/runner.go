@@ -70,7 +70,7 @@ func NewRunner(store Store, cfg Config) *Runner {
 // rolls it back and frees the key instead. A panic carries on to the caller.
 func (r *Runner) Do(ctx context.Context, req Request, fn func(context.Context) ([]byte, error)) (Result, error) {
 	end := ending{outcome: Unknown} // stands if fn panics
-	defer func() { r.cfg.OnOutcome(ctx, Event{Outcome: end.outcome, Err: end.storeErr}) }()
+	defer func() { r.cfg.Observer(ctx, Event{Outcome: end.outcome, Err: end.storeErr}) }()
 	end = r.do(ctx, req, fn)
 	return Result{Value: end.value, Outcome: end.outcome}, end.err
 }

@@ -207,7 +207,7 @@ func TestObserverHearsOfEachRequestOnce(t *testing.T) {
 		var mu sync.Mutex
 		var events []dedup.Event
 		store := newFaultyStore()
-		runner := dedup.NewRunner(store, dedup.Config{OnOutcome: func(_ context.Context, e dedup.Event) {
+		runner := dedup.NewRunner(store, dedup.Config{Observer: func(_ context.Context, e dedup.Event) {
 			mu.Lock()
 			defer mu.Unlock()
 			events = append(events, e)

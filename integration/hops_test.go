@@ -76,7 +76,7 @@ func TestHTTPToGRPCToHTTPHasOneDeadlineAndOneRetryingLayer(t *testing.T) {
 		assert.InDelta(t, 1, got.sum("brace_calls_total", "brace_outcome")["frontend failure"], 0)
 		assert.Empty(t, got.sum("brace_retries_made_total"))
 		assert.Empty(t, got.sum("brace_attempt_timeouts_total"), "the deadline ended it, not a hop's own timeout")
-		assert.Equal(t, counts{"frontend": 0, "orders": 0, "stock": 0}, got.sum("brace_limiter_in_use"))
+		assert.Equal(t, counts{"frontend": 0, "orders": 0, "stock": 0}, got.sum("brace_adaptive_limit_in_use"))
 	})
 }
 

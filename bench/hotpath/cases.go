@@ -75,7 +75,7 @@ var Successes = map[string]Wrapper{
 		}
 	},
 
-	"limiter/brace": ours(func() brace.Policy { return brace.NewLimiter(brace.LimiterConfig{}) }),
+	"adaptive-limit/brace": ours(func() brace.Policy { return brace.NewAdaptiveLimit(brace.AdaptiveLimitConfig{}) }),
 	"rate-limit/brace": ours(func() brace.Policy {
 		return brace.NewRateLimit(brace.RateLimitConfig{Limiter: rate.NewLimiter(1e12, permits)})
 	}),

@@ -30,7 +30,7 @@ func (c *call) classify(ctx context.Context, err error, keyed bool) error {
 	pause, asked, forbidden := requestedPause(s, trailer)
 
 	v := verdictFor(s.Code(), asked, c.last.unsent())
-	v.After = pause
+	v.RetryAfter = pause
 	inner := brace.VerdictOf(err) // the mark of an inner interceptor, or of a call that it made
 	if forbidden || len(header.Get(replayedHeader)) > 0 || inner.Retry == brace.NotRetryable {
 		v.Retry = brace.NotRetryable

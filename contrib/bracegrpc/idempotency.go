@@ -92,8 +92,8 @@ func (d *deduplicator) intercept(ctx context.Context, req any, info *grpc.UnaryS
 	}
 	request, err := d.identify(ctx, info.FullMethod, keys, req)
 	if err != nil {
-		if d.cfg.Dedup.OnOutcome != nil {
-			d.cfg.Dedup.OnOutcome(ctx, dedup.Event{Outcome: dedup.Invalid})
+		if d.cfg.Dedup.Observer != nil {
+			d.cfg.Dedup.Observer(ctx, dedup.Event{Outcome: dedup.Invalid})
 		}
 		return nil, err
 	}

@@ -50,7 +50,7 @@ func TestUnusableKeyIsRefusedWithItsReason(t *testing.T) {
 	svc, outcomes := charging(), make(chan dedup.Outcome, 1)
 	client := serve(t, svc, deduplicating(bracegrpc.IdempotencyConfig{
 		RequireKeyFor: []string{"*"},
-		Dedup:         dedup.Config{OnOutcome: func(_ context.Context, e dedup.Event) { outcomes <- e.Outcome }},
+		Dedup:         dedup.Config{Observer: func(_ context.Context, e dedup.Event) { outcomes <- e.Outcome }},
 	})).plainClient(t)
 	ctx := t.Context()
 

@@ -121,7 +121,7 @@ func TestSlowChargeOutlivesItsAttemptAndTheRetryGetsIt(t *testing.T) {
 		}}
 		var mu sync.Mutex
 		var outcomes []dedup.Outcome
-		cfg := bracegrpc.IdempotencyConfig{Dedup: dedup.Config{MaxWait: 900 * time.Millisecond, OnOutcome: func(_ context.Context, e dedup.Event) {
+		cfg := bracegrpc.IdempotencyConfig{Dedup: dedup.Config{MaxWait: 900 * time.Millisecond, Observer: func(_ context.Context, e dedup.Event) {
 			mu.Lock()
 			defer mu.Unlock()
 			outcomes = append(outcomes, e.Outcome)

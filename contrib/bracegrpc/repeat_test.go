@@ -199,7 +199,7 @@ func TestPauseDoesNotMakeAWriteRepeatable(t *testing.T) {
 	svc := failing(withRetryInfo(t, codes.ResourceExhausted, time.Millisecond))
 	_, err := serve(t, svc).client(t, dependency(t, brace.Config{}), bracegrpc.ClientConfig{}).UnaryCall(t.Context(), &request{})
 	assert.Equal(t, 1, svc.count())
-	assert.Equal(t, time.Millisecond, brace.VerdictOf(err).After)
+	assert.Equal(t, time.Millisecond, brace.VerdictOf(err).RetryAfter)
 }
 
 func TestReplayedErrorIsNotRetried(t *testing.T) {

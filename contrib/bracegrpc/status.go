@@ -45,7 +45,7 @@ func statusOf(err error) *status.Status {
 		}
 	}
 	s := status.New(code, strings.ToValidUTF8(err.Error(), "\uFFFD"))
-	if pause := brace.VerdictOf(err).After; pause > 0 {
+	if pause := brace.VerdictOf(err).RetryAfter; pause > 0 {
 		s = withDetail(s, retryInfo(pause))
 	}
 	return s

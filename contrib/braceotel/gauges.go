@@ -30,7 +30,7 @@ func (s *subject) watch(src source) {
 type gauges struct {
 	state, fleetLost, budgetLeft                  metric.Int64Observable
 	bulkheadInUse, bulkheadLimit, bulkheadWaiting metric.Int64Observable
-	limiterInUse, limiterLimit                    metric.Int64Observable
+	adaptiveInUse, adaptiveLimit, adaptiveWaiting metric.Int64Observable
 	members, openMembers                          metric.Int64Observable
 	timeLimit                                     metric.Float64Observable
 }
@@ -49,8 +49,9 @@ func registerGauges(meter metric.Meter, watched func() []*subject) {
 		bulkheadInUse:   level("brace.bulkhead.in_use", "{call}", "Calls that hold a permit."),
 		bulkheadLimit:   level("brace.bulkhead.limit", "{call}", "Permits in all."),
 		bulkheadWaiting: level("brace.bulkhead.waiting", "{call}", "Calls in the queue."),
-		limiterInUse:    level("brace.limiter.in_use", "{call}", "Calls in flight under the adaptive limit."),
-		limiterLimit:    level("brace.limiter.limit", "{call}", "The adaptive limit, while there is one."),
+		adaptiveInUse:   level("brace.adaptive_limit.in_use", "{call}", "Calls in flight under the adaptive limit."),
+		adaptiveLimit:   level("brace.adaptive_limit.limit", "{call}", "The adaptive limit, while there is one."),
+		adaptiveWaiting: level("brace.adaptive_limit.waiting", "{call}", "Calls that wait at that limit, while there is one."),
 		members:         level("brace.group.members", "{member}", "Keys that the group remembers."),
 		openMembers:     level("brace.group.open_members", "{member}", "Keys whose breaker is not closed."),
 		timeLimit: handled(meter.Float64ObservableGauge("brace.attempt.time_limit",
@@ -91,9 +92,10 @@ func (r reading) dependency(d *brace.Dependency) {
 	if stats.Timeout > 0 {
 		r.observer.ObserveFloat64(r.timeLimit, stats.Timeout.Seconds(), r.subject.options(labels{}).observe...)
 	}
-	r.set(r.limiterInUse, stats.Limiter.InUse, labels{})
-	if stats.Limiter.Limit > 0 {
-		r.set(r.limiterLimit, stats.Limiter.Limit, labels{})
+	r.set(r.adaptiveInUse, stats.AdaptiveLimit.InUse, labels{})
+	if stats.AdaptiveLimit.Limit > 0 {
+		r.set(r.adaptiveLimit, stats.AdaptiveLimit.Limit, labels{})
+		r.set(r.adaptiveWaiting, stats.AdaptiveLimit.Waiting, labels{})
 	}
 	r.bulkhead(stats.Bulkhead)
 }

@@ -32,9 +32,9 @@ func incident(t *testing.T, look func(*testing.T, service), opts ...metric.Optio
 func breakPayments(ctx context.Context, s service) {
 	payments := s.dependency(brace.Config{
 		Name: "payments", Timeout: time.Second,
-		Retry:   brace.RetryConfig{Jitter: brace.NoJitter, Budget: brace.NewBudget(brace.BudgetConfig{Reserve: 3, Ratio: 0.001})},
-		Breaker: brace.BreakerConfig{ConsecutiveFailures: 4, OpenFor: time.Hour},
-		Limiter: brace.LimiterConfig{Disabled: true},
+		Retry:         brace.RetryConfig{Jitter: brace.NoJitter, Budget: brace.NewBudget(brace.BudgetConfig{Reserve: 3, Ratio: 0.001})},
+		Breaker:       brace.BreakerConfig{ConsecutiveFailures: 4, OpenFor: time.Hour},
+		AdaptiveLimit: brace.AdaptiveLimitConfig{Disabled: true},
 	})
 	for range 5 {
 		_ = payments.Do(ctx, take(20*time.Millisecond))
@@ -79,9 +79,9 @@ func hedgeSlowSearches(ctx context.Context, s service) {
 }
 
 func overloadReports(ctx context.Context, s service) {
-	reports := s.Observe("reports", brace.NewLimiter(brace.LimiterConfig{Timeout: time.Second}))
+	reports := s.Observe("reports", brace.NewAdaptiveLimit(brace.AdaptiveLimitConfig{Timeout: time.Second}))
 	for calls := 0; reports.Stats().Refusals == 0; calls++ {
-		require.Less(s.t, calls, 1000, "the limiter never refused")
+		require.Less(s.t, calls, 1000, "the adaptive limit never refused")
 		go func() { _ = reports.Do(ctx, hang) }()
 		time.Sleep(10 * time.Millisecond)
 	}
@@ -115,7 +115,7 @@ func callDeadWebhooks(ctx context.Context, s service) {
 }
 
 func repeatCharges(ctx context.Context, s service) {
-	runner := dedup.NewRunner(nil, dedup.Config{OnOutcome: s.OnOutcome("charge")})
+	runner := dedup.NewRunner(nil, dedup.Config{Observer: s.DedupObserver("charge")})
 	charge := func(amount string, during func()) {
 		_, _ = runner.Do(ctx, dedup.Request{Scope: "shop", Key: "order-1", Payload: []byte(amount)},
 			func(context.Context) ([]byte, error) { during(); return nil, nil })
@@ -159,7 +159,7 @@ func TestScrapeTellsWhatHappened(t *testing.T) {
 			"breaker_fleet_lost":                                   0,
 			"refusals_total reason=breaker_open":                   2,
 			"fallbacks_total outcome=success reason=breaker_open":  2,
-			"limiter_in_use":                                       0,
+			"adaptive_limit_in_use":                                0,
 		}
 		assert.InDeltaMapValues(t, payments, got.about("payments"), 1e-9, "%v", got.about("payments"))
 		assert.InDelta(t, 6, got[`brace_call_duration_seconds_bucket{brace_dependency="payments", brace_outcome="success", le="0.025"}`], 0)
@@ -183,7 +183,8 @@ func TestScrapeTellsWhatHappened(t *testing.T) {
 
 		reports := got.about("reports")
 		assert.InDelta(t, 1, reports["refusals_total reason=overloaded"], 0)
-		assert.Positive(t, reports["limiter_limit"])
-		assert.GreaterOrEqual(t, reports["limiter_in_use"], reports["limiter_limit"])
+		assert.Positive(t, reports["adaptive_limit_limit"])
+		assert.Contains(t, reports, "adaptive_limit_waiting")
+		assert.GreaterOrEqual(t, reports["adaptive_limit_in_use"], reports["adaptive_limit_limit"])
 	})
 }

@@ -100,9 +100,9 @@ func (t *Telemetry) NewGroup(cfg brace.GroupConfig) *brace.Group {
 	return g
 }
 
-// OnOutcome returns a function for [dedup.Config.OnOutcome] that counts the
+// DedupObserver returns a function for [dedup.Config.Observer] that counts the
 // replays, conflicts and other outcomes of the named handler.
-func (t *Telemetry) OnOutcome(handler string) func(context.Context, dedup.Event) {
+func (t *Telemetry) DedupObserver(handler string) func(context.Context, dedup.Event) {
 	s := t.subject(keyHandler, handler)
 	// A series that is born at 1 shows no increase, so alerts would miss it.
 	for _, rare := range []dedup.Outcome{dedup.Unknown, dedup.Unrecorded, dedup.StoreFailure} {

@@ -50,8 +50,9 @@ func TestNamesKindsAndUnitsDoNotChange(t *testing.T) {
 			"brace.group.open_members level {member}",
 			"brace.hedges.made counter {hedge}",
 			"brace.hedges.withheld counter {hedge}",
-			"brace.limiter.in_use level {call}",
-			"brace.limiter.limit level {call}",
+			"brace.adaptive_limit.in_use level {call}",
+			"brace.adaptive_limit.limit level {call}",
+			"brace.adaptive_limit.waiting level {call}",
 			"brace.observe_only.refusals counter {refusal}",
 			"brace.refusals counter {refusal}",
 			"brace.retries.made counter {retry}",
@@ -140,7 +141,7 @@ func TestRebuiltDependencyKeepsItsCountersAndShowsItsOwnGauges(t *testing.T) {
 func TestChainHasNoGaugesForPoliciesThatItLacks(t *testing.T) {
 	s := newService(t, braceotel.Config{})
 	s.Observe("bare", brace.Chain())
-	assert.Equal(t, page{"breaker_transitions_total from=closed to=open": 0, "limiter_in_use": 0}, s.scrape().about("bare"))
+	assert.Equal(t, page{"breaker_transitions_total from=closed to=open": 0, "adaptive_limit_in_use": 0}, s.scrape().about("bare"))
 }
 
 func TestUsersObserversStillRun(t *testing.T) {
@@ -176,7 +177,7 @@ func TestBadConfigsAreRefused(t *testing.T) {
 func TestAnyNameStaysALabelValue(t *testing.T) {
 	s := newService(t, braceotel.Config{})
 	s.Observe("a\"} 1\n\xff", brace.Chain())
-	assert.Contains(t, s.scrape(), "brace_limiter_in_use{brace_dependency="+strconv.Quote("a\"} 1\n\uFFFD")+"}")
+	assert.Contains(t, s.scrape(), "brace_adaptive_limit_in_use{brace_dependency="+strconv.Quote("a\"} 1\n\uFFFD")+"}")
 }
 
 func TestScrapingWhileDependenciesAreMadeAndCalled(t *testing.T) {

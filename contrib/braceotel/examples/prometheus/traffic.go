@@ -28,7 +28,7 @@ var phases = []struct {
 func newPaymentsServer(telemetry *braceotel.Telemetry, phase time.Duration) http.Handler {
 	idempotent := bracehttp.Idempotency(bracehttp.IdempotencyConfig{
 		Scope: func(*http.Request) string { return "shop" },
-		Dedup: dedup.Config{TTL: time.Minute, OnOutcome: telemetry.OnOutcome("charge")},
+		Dedup: dedup.Config{TTL: time.Minute, Observer: telemetry.DedupObserver("charge")},
 	})
 	start := time.Now()
 	return idempotent(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

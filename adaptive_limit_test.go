@@ -16,9 +16,9 @@ import (
 	"github.com/brace-go/brace"
 )
 
-func limited(cfg brace.LimiterConfig) (*brace.Limiter, brace.Policy) {
+func limited(cfg brace.AdaptiveLimitConfig) (*brace.AdaptiveLimit, brace.Policy) {
 	cfg.Timeout = time.Second
-	l := brace.NewLimiter(cfg)
+	l := brace.NewAdaptiveLimit(cfg)
 	return l, brace.Chain(l, brace.NewTimeout(cfg.Timeout))
 }
 
@@ -61,7 +61,7 @@ func oneWorker(service time.Duration) func() callee {
 	}
 }
 
-func TestLimiterRefusesNothingOnAHealthyDependency(t *testing.T) {
+func TestAdaptiveLimitRefusesNothingOnAHealthyDependency(t *testing.T) {
 	for name, tc := range map[string]struct {
 		usual, rare time.Duration
 	}{
@@ -72,7 +72,7 @@ func TestLimiterRefusesNothingOnAHealthyDependency(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				l, p := limited(brace.LimiterConfig{})
+				l, p := limited(brace.AdaptiveLimitConfig{})
 				random := rand.New(rand.NewPCG(1, 1))
 				next := func() callee {
 					if random.Float64() < 0.05 {
@@ -94,9 +94,9 @@ func TestLimiterRefusesNothingOnAHealthyDependency(t *testing.T) {
 	}
 }
 
-func TestLimiterHoldsAnOverloadedDependencyAtCapacityThenLetsGo(t *testing.T) {
+func TestAdaptiveLimitHoldsAnOverloadedDependencyAtCapacityThenLetsGo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, p := limited(brace.LimiterConfig{})
+		l, p := limited(brace.AdaptiveLimitConfig{})
 		server := oneWorker(10 * ms)
 		var overload, after offerLoad
 		overload.run(p, 200, 20, server)
@@ -111,9 +111,9 @@ func TestLimiterHoldsAnOverloadedDependencyAtCapacityThenLetsGo(t *testing.T) {
 	})
 }
 
-func TestLimiterAdmitsAFewCallsInAStallAndRecovers(t *testing.T) {
+func TestAdaptiveLimitAdmitsAFewCallsInAStallAndRecovers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, p := limited(brace.LimiterConfig{})
+		l, p := limited(brace.AdaptiveLimitConfig{})
 		var stall, after offerLoad
 		stall.run(p, 100, 10, func() callee { return hang })
 		assert.Greater(t, stall.refused.Load(), int64(850))
@@ -126,9 +126,9 @@ func TestLimiterAdmitsAFewCallsInAStallAndRecovers(t *testing.T) {
 	})
 }
 
-func TestLimiterLetsAFewCallsWaitIfTheyHaveTheTime(t *testing.T) {
+func TestAdaptiveLimitLetsAFewCallsWaitIfTheyHaveTheTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, p := limited(brace.LimiterConfig{})
+		l, p := limited(brace.AdaptiveLimitConfig{})
 		var load offerLoad
 		defer load.Wait()
 		load.run(p, 200, 10, oneWorker(10*ms))
@@ -163,8 +163,8 @@ func TestLimiterLetsAFewCallsWaitIfTheyHaveTheTime(t *testing.T) {
 	})
 }
 
-func TestLimiterThatObservesOrIsOffRefusesNothing(t *testing.T) {
-	for _, cfg := range []brace.LimiterConfig{{ObserveOnly: true}, {Disabled: true}} {
+func TestAdaptiveLimitThatObservesOrIsOffRefusesNothing(t *testing.T) {
+	for _, cfg := range []brace.AdaptiveLimitConfig{{ObserveOnly: true}, {Disabled: true}} {
 		synctest.Test(t, func(t *testing.T) {
 			var events eventLog
 			var load offerLoad
@@ -177,13 +177,13 @@ func TestLimiterThatObservesOrIsOffRefusesNothing(t *testing.T) {
 	}
 }
 
-func TestLimiterReleasesOnPanic(t *testing.T) {
-	l := brace.NewLimiter(brace.LimiterConfig{})
+func TestAdaptiveLimitReleasesOnPanic(t *testing.T) {
+	l := brace.NewAdaptiveLimit(brace.AdaptiveLimitConfig{})
 	assert.Panics(t, func() { _ = l.Do(t.Context(), explode) })
 	assert.Zero(t, l.Usage().InUse)
 }
 
-func TestLimiterDoesNotAllocate(t *testing.T) {
-	l, ctx := brace.NewLimiter(brace.LimiterConfig{}), t.Context()
+func TestAdaptiveLimitDoesNotAllocate(t *testing.T) {
+	l, ctx := brace.NewAdaptiveLimit(brace.AdaptiveLimitConfig{}), t.Context()
 	assert.Zero(t, testing.AllocsPerRun(1000, func() { _ = l.Do(ctx, succeed) }))
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/brace-go/brace/internal/adaptive"
 )
 
-// LimiterConfig configures a [Limiter].
-type LimiterConfig struct {
-	// Timeout is how long callers wait for an attempt. The limiter does not
+// AdaptiveLimitConfig configures an [AdaptiveLimit].
+type AdaptiveLimitConfig struct {
+	// Timeout is how long callers wait for an attempt. The limit does not
 	// enforce it, but keeps answers within it. Default 5 s; in [New], the time
 	// that an attempt gets.
 	Timeout time.Duration `json:"timeout" yaml:"timeout"`
@@ -22,33 +22,33 @@ type LimiterConfig struct {
 }
 
 // Validate reports each field that is out of range.
-func (c LimiterConfig) Validate() error {
-	return notNegative("LimiterConfig.Timeout", c.Timeout)
+func (c AdaptiveLimitConfig) Validate() error {
+	return notNegative("AdaptiveLimitConfig.Timeout", c.Timeout)
 }
 
-// Limiter is a bulkhead that finds its own size. It limits nothing while calls
+// AdaptiveLimit is a bulkhead that finds its own size. It limits nothing while calls
 // finish in time, and holds an overloaded dependency at its capacity.
 //
 // At the limit, eight calls may wait for a place, for at most Timeout, and only
 // while their deadline leaves a whole Timeout for the attempt. The rest are
 // refused at once.
-type Limiter struct {
-	cfg   LimiterConfig
+type AdaptiveLimit struct {
+	cfg   AdaptiveLimitConfig
 	limit *adaptive.Limit
 }
 
-// NewLimiter returns an adaptive concurrency limit. It panics if cfg is not valid.
-func NewLimiter(cfg LimiterConfig) *Limiter {
+// NewAdaptiveLimit returns an adaptive concurrency limit. It panics if cfg is not valid.
+func NewAdaptiveLimit(cfg AdaptiveLimitConfig) *AdaptiveLimit {
 	must(cfg.Validate())
-	return &Limiter{cfg: cfg, limit: adaptive.New(cmp.Or(cfg.Timeout, defaultTimeout))}
+	return &AdaptiveLimit{cfg: cfg, limit: adaptive.New(cmp.Or(cfg.Timeout, defaultTimeout))}
 }
 
 // Do runs fn, or fails with [ErrOverloaded].
-func (l *Limiter) Do(ctx context.Context, fn func(context.Context) error) error {
+func (l *AdaptiveLimit) Do(ctx context.Context, fn func(context.Context) error) error {
 	return l.run(ctx, begin(ctx, fn))
 }
 
-func (l *Limiter) run(ctx context.Context, c call) error {
+func (l *AdaptiveLimit) run(ctx context.Context, c call) error {
 	if l.cfg.Disabled {
 		return c.next(ctx)
 	}
@@ -66,7 +66,7 @@ func (l *Limiter) run(ctx context.Context, c call) error {
 	return err
 }
 
-func (l *Limiter) refuse(ctx context.Context, c call) error {
+func (l *AdaptiveLimit) refuse(ctx context.Context, c call) error {
 	if !l.cfg.ObserveOnly {
 		return c.refuse(ctx, &Error{Reason: ErrOverloaded, Err: ctx.Err()})
 	}
@@ -89,7 +89,7 @@ func resultOf(ctx context.Context, err error) adaptive.Result {
 }
 
 // Usage returns the calls in flight and waiting, and the limit while there is one.
-func (l *Limiter) Usage() Usage {
+func (l *AdaptiveLimit) Usage() Usage {
 	inFlight, waiting, limit := l.limit.Usage()
 	return Usage{InUse: inFlight, Waiting: waiting, Limit: limit}
 }
