@@ -47,7 +47,7 @@ func NewBulkhead(cfg BulkheadConfig) *Bulkhead {
 // Do runs fn while holding a permit, or fails with [ErrBulkheadFull]. If the
 // context ended in the queue, the error matches the context's too.
 func (b *Bulkhead) Do(ctx context.Context, fn func(context.Context) error) error {
-	return b.run(ctx, begin(ctx, fn))
+	return b.run(ctx, call{fn: fn, scope: scopeOf(ctx)}) // begin, which is not inlined
 }
 
 func (b *Bulkhead) run(ctx context.Context, c call) error {

@@ -62,7 +62,10 @@ var Successes = map[string]Wrapper{
 	"breaker/failsafe":  theirs(failsafeBreaker),
 	"breaker/gobreaker": func(fn Callee) Callee { return behind(newGobreaker(), fn) },
 
-	"bulkhead/brace":    ours(ourBulkhead),
+	"bulkhead/brace": func(fn Callee) Callee {
+		b := ourBulkhead() // by its own type, as the semaphore is
+		return func(ctx context.Context) error { return b.Do(ctx, fn) }
+	},
 	"bulkhead/failsafe": theirs(failsafeBulkhead),
 	"bulkhead/semaphore": func(fn Callee) Callee {
 		s := semaphore.NewWeighted(permits)
@@ -148,7 +151,7 @@ func ours(build func() brace.Policy) Wrapper {
 
 func retry() brace.Policy   { return brace.NewRetry(brace.RetryConfig{}) }
 func breaker() brace.Policy { return brace.NewBreaker(brace.BreakerConfig{}) }
-func ourBulkhead() brace.Policy {
+func ourBulkhead() *brace.Bulkhead {
 	return brace.NewBulkhead(brace.BulkheadConfig{MaxConcurrent: permits})
 }
 

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -99,6 +100,32 @@ func BenchmarkGet(b *testing.B) {
 				get(b, c, url)
 			}
 		})
+	}
+}
+
+// The clients take turns, 2,000 requests each, so that a drift in the machine's
+// speed reaches all of them. Each gets the median of its ratios to plain.
+func BenchmarkGetInTurns(b *testing.B) {
+	url, base := startOrigin(b)
+	var all []*http.Client
+	for _, client := range clients {
+		all = append(all, client.over(b, base))
+	}
+	ratios := make([][]float64, len(all))
+	for b.Loop() {
+		took := make([]float64, len(all))
+		for i, c := range all {
+			start := time.Now()
+			for range 2000 {
+				get(b, c, url)
+			}
+			took[i] = time.Since(start).Seconds()
+			ratios[i] = append(ratios[i], took[i]/took[0])
+		}
+	}
+	for i, client := range clients {
+		slices.Sort(ratios[i])
+		b.ReportMetric(ratios[i][len(ratios[i])/2], client.name+"/plain")
 	}
 }
 

@@ -87,7 +87,7 @@ func (l limit) measure(rounds int) (m medians) {
 func (s side) measure() (nanoseconds float64, allocs int64) {
 	length := "50ms"
 	if s.callers > 0 {
-		length = "500000x" // so that starting and ending the callers hardly counts
+		length = "400ms" // so that starting and ending the callers hardly counts
 	}
 	if err := flag.Set("test.benchtime", length); err != nil {
 		log.Fatal(err)
