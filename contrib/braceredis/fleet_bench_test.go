@@ -5,10 +5,15 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/brace-go/brace"
 	"github.com/brace-go/brace/contrib/braceredis"
@@ -16,8 +21,9 @@ import (
 )
 
 // BenchmarkFleetThroughput runs 8 instances of the standard chain against a
-// healthy dependency, each alone and then as a fleet. The dependency that does
-// nothing is the worst case for sharing.
+// healthy dependency, alone and as a fleet by turns, so that a drift in the
+// machine's speed reaches both. It reports the median ratio of their throughputs.
+// The dependency that does nothing is the worst case for sharing.
 func BenchmarkFleetThroughput(b *testing.B) {
 	addr := redistest.Addr(b)
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
@@ -34,45 +40,56 @@ func BenchmarkFleetThroughput(b *testing.B) {
 		return err
 	}
 
-	b.Run("dependency=http/breaker=unshared", func(b *testing.B) { benchmarkInstances(b, "", get) })
-	b.Run("dependency=http/breaker=shared", func(b *testing.B) { benchmarkInstances(b, addr, get) })
-	b.Run("dependency=nothing/breaker=unshared", func(b *testing.B) { benchmarkInstances(b, "", healthy) })
-	b.Run("dependency=nothing/breaker=shared", func(b *testing.B) { benchmarkInstances(b, addr, healthy) })
+	for name, fn := range map[string]func(context.Context) error{"http": get, "nothing": healthy} {
+		b.Run("dependency="+name, func(b *testing.B) {
+			var ratios []float64
+			for b.Loop() {
+				unshared := throughput(b, "", fn)
+				ratios = append(ratios, throughput(b, addr, fn)/unshared)
+			}
+			slices.Sort(ratios)
+			b.ReportMetric(ratios[len(ratios)/2], "shared/unshared")
+		})
+	}
 }
 
-func benchmarkInstances(b *testing.B, redisAddr string, fn func(context.Context) error) {
+// throughput returns the calls a second in one turn, which outlasts a poll.
+func throughput(b *testing.B, redisAddr string, fn func(context.Context) error) float64 {
 	var instances [8]*brace.Dependency
 	for i := range instances {
 		cfg := brace.Config{Name: "payments"}
 		if redisAddr != "" {
 			client := redis.NewClient(&redis.Options{Addr: redisAddr})
-			b.Cleanup(func() { _ = client.Close() })
+			defer client.Close()
 			fleet := braceredis.NewFleet(client, braceredis.FleetConfig{Name: "payments"})
-			b.Cleanup(fleet.Close)
+			defer fleet.Close()
 			cfg.Breaker.Fleet = fleet
 		}
 		var err error
-		if instances[i], err = brace.New(cfg); err != nil {
-			b.Fatal(err)
-		}
+		instances[i], err = brace.New(cfg)
+		require.NoError(b, err)
 	}
 
-	var callers atomic.Int32
-	b.SetParallelism(len(instances))
-	b.ReportAllocs()
-	b.ResetTimer()
-	b.RunParallel(func(pb *testing.PB) {
-		instance := instances[int(callers.Add(1))%len(instances)]
-		for pb.Next() {
-			if err := instance.Do(context.Background(), fn); err != nil {
-				b.Error(err)
-				return
+	var over atomic.Bool
+	var callers sync.WaitGroup
+	start := time.Now()
+	time.AfterFunc(300*time.Millisecond, func() { over.Store(true) })
+	for _, instance := range instances {
+		callers.Go(func() {
+			for !over.Load() {
+				_ = instance.Do(context.Background(), fn) // Stats has the failures
 			}
-		}
-	})
-	b.StopTimer()
-	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "calls/s")
-	if instances[0].Stats().FleetLost {
-		b.Error("the fleet was lost, so nothing was shared")
+		})
 	}
+	callers.Wait()
+	took := time.Since(start)
+
+	var calls uint64
+	for _, instance := range instances {
+		s := instance.Stats()
+		assert.Zero(b, s.Failures+s.Refusals)
+		assert.False(b, s.FleetLost)
+		calls += s.Calls
+	}
+	return float64(calls) / took.Seconds()
 }
