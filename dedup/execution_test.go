@@ -168,8 +168,9 @@ func TestTheWorksIDIsTheSameOnlyForRepeats(t *testing.T) {
 		})
 		return id
 	}
-	assert.Len(t, idOf("shop", "k"), 64)
-	assert.Equal(t, idOf("shop", "k"), idOf("shop", "k"))
-	assert.NotContains(t, []string{idOf("other", "k"), idOf("shop", "l")}, idOf("shop", "k"))
+	first := idOf("shop", "k")
+	assert.Len(t, first, 64)
+	assert.Equal(t, first, idOf("shop", "k"))
+	assert.NotContains(t, []string{idOf("other", "k"), idOf("shop", "l")}, first)
 	assert.Empty(t, dedup.ID(t.Context()))
 }
