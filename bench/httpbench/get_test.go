@@ -37,11 +37,8 @@ var clients = []struct {
 		return &http.Client{Transport: base, Timeout: attemptTimeout}
 	}},
 	// Timeout, retry with a budget, breaker and adaptive limit.
-	{"brace", func(tb testing.TB, base http.RoundTripper) *http.Client {
-		dependency, err := brace.New(brace.Config{Name: "origin"})
-		require.NoError(tb, err)
-		return &http.Client{Transport: bracehttp.NewTransport(dependency, bracehttp.TransportConfig{Base: base})}
-	}},
+	{"brace", braceClient(brace.Config{Name: "origin"})},
+	{"brace-no-timeout", braceClient(brace.Config{Name: "origin", DisableTimeout: true})},
 	// Retry alone: it has no breaker, and by default no timeout.
 	{"retryablehttp", func(_ testing.TB, base http.RoundTripper) *http.Client {
 		c := retryablehttp.NewClient()
@@ -56,6 +53,14 @@ var clients = []struct {
 			timeout.New[*http.Response](attemptTimeout),
 		)}
 	}},
+}
+
+func braceClient(cfg brace.Config) func(testing.TB, http.RoundTripper) *http.Client {
+	return func(tb testing.TB, base http.RoundTripper) *http.Client {
+		dependency, err := brace.New(cfg)
+		require.NoError(tb, err)
+		return &http.Client{Transport: bracehttp.NewTransport(dependency, bracehttp.TransportConfig{Base: base})}
+	}
 }
 
 var payload = []byte(strings.Repeat("x", 1<<10))
