@@ -39,9 +39,9 @@
 // # Composing
 //
 // [Deadline], [Idempotency], [Retry], [Breaker], [RateLimit], [Bulkhead],
-// [AdaptiveLimit], [Timeout] and [Fallback] each work alone, and [Chain] stacks them
-// with policies of your own. [Observe] gives such a chain a name, events and
-// [Stats]. A [Group] keeps a chain for each host or tenant.
+// [AdaptiveLimit], [Timeout] and [Fallback] each work alone, and [Chain] stacks
+// them with policies of your own. [Observe] gives such a chain a name, events
+// and [Stats]. A [Group] keeps a chain for each host or tenant.
 //
 // A config's zero value is the safe default. [New] returns an error for a bad
 // config; the other constructors are meant for literals, and panic with it.

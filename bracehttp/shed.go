@@ -18,7 +18,7 @@ var problemOverloaded = problem{
 var errHandlerRan = errors.New("bracehttp: the handler has already run")
 
 // Shed returns middleware that runs the handler under p, usually a
-// [brace.Bulkhead] or a [brace.AdaptiveLimit]. A request that p refuses gets 503 with
+// [brace.Bulkhead] or [brace.AdaptiveLimit]. A request that p refuses gets 503 with
 // Retry-After, and inside [Idempotency] its key is freed. A handler that runs out
 // of time and writes nothing answers 504. Shed panics if p is nil.
 //
