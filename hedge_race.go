@@ -86,7 +86,7 @@ func (r *race[T]) wait(due <-chan time.Time) (decided bool) {
 			case VerdictOf(f.err).Outcome == Success, f.copy == 0 && r.edge.isAnswer(f.err):
 				r.errs = []error{f.err} // a proper "no", which another copy would only repeat
 				return true
-			case f.copy == 0 || !VerdictOf(f.err).refused():
+			case f.copy == 0 || !VerdictOf(f.err).Refused():
 				r.errs = append(r.errs, f.err)
 			}
 		}

@@ -91,7 +91,7 @@ func (r *Retry) plan(ctx context.Context, c call, h *history) (pause time.Durati
 	case v.settled():
 		r.cfg.Budget.earn()
 		return 0, ErrNotRetryable
-	case v.refused() && (!r.cfg.Persistent || v.Retry == NotRetryable):
+	case v.Refused() && (!r.cfg.Persistent || v.Retry == NotRetryable):
 		return 0, h.err
 	case h.ended != nil:
 		return 0, h.ended

@@ -26,7 +26,7 @@ type history struct {
 func (h *history) add(ctx context.Context, err error) {
 	h.tries++
 	h.err, h.verdict, h.ended = err, VerdictOf(err), ended(ctx)
-	if h.verdict.refused() {
+	if h.verdict.Refused() {
 		return
 	}
 	h.attempts += attemptsOf(err)
@@ -43,7 +43,7 @@ func (h *history) giveUp(ctx context.Context, c call, stop error) error {
 	if v.GaveUp {
 		c.scope.watch.noteGiveUp() // Classify may have said so, after next looked
 	}
-	if v.refused() && h.cause == nil && errors.Is(stop, h.err) {
+	if v.Refused() && h.cause == nil && errors.Is(stop, h.err) {
 		return h.err // nothing ran, and the refusal says it all
 	}
 	if !v.settled() {
@@ -56,7 +56,7 @@ func (h *history) giveUp(ctx context.Context, c call, stop error) error {
 	}
 
 	e := &Error{Dependency: c.reporter().name(), Reason: stop, Err: h.err, Attempts: h.attempts, RetryAfter: v.RetryAfter}
-	if v.refused() && h.cause != nil {
+	if v.Refused() && h.cause != nil {
 		e.Err = h.cause
 		if refusal := ours(stop); refusal != nil && refusal.Err == nil {
 			e.Reason = refusal.Reason

@@ -16,7 +16,7 @@ func IsTransient(err error) bool {
 	switch v := VerdictOf(err); {
 	case v.Retry != Undecided:
 		return v.Retry == Retryable
-	case err == nil, v.refused(), futile(err), errors.Is(err, context.Canceled):
+	case err == nil, v.Refused(), futile(err), errors.Is(err, context.Canceled):
 		return false
 	default:
 		return isTimeout(err) || connectionFailed(err)

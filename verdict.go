@@ -45,7 +45,8 @@ type Verdict struct {
 	GaveUp     bool          // a layer further in, or a service downstream, is done retrying it
 }
 
-func (v Verdict) refused() bool { return v.Outcome == Neutral && v.NotSent }
+// Refused reports whether v is a refusal.
+func (v Verdict) Refused() bool { return v.Outcome == Neutral && v.NotSent }
 
 // settled reports a proper answer that does not ask for another attempt.
 func (v Verdict) settled() bool { return v.Outcome == Success && v.Retry != Retryable }
@@ -90,7 +91,7 @@ func NotSent(err error) bool { return VerdictOf(err).NotSent }
 // maybeSent withdraws err's NotSent. A refusal is still not to be retried.
 func maybeSent(err error) error {
 	v := VerdictOf(err)
-	v.GaveUp, v.NotSent = v.GaveUp || v.refused(), false
+	v.GaveUp, v.NotSent = v.GaveUp || v.Refused(), false
 	return Mark(err, v)
 }
 

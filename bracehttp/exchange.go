@@ -83,7 +83,7 @@ func (x *exchange) markForCaller(err error) error {
 	was := brace.VerdictOf(err)
 	v, redirected := was, x.req.Response != nil
 	if redirected {
-		v.NotSent, v.GaveUp = false, v.GaveUp || refused(v) // an earlier hop was answered
+		v.NotSent, v.GaveUp = false, v.GaveUp || v.Refused() // an earlier hop was answered
 	}
 	// Our own retries were safe under our key, but the caller's would get another.
 	if x.unsafe && !v.NotSent && (redirected || x.addedKey.Load()) {
@@ -94,8 +94,6 @@ func (x *exchange) markForCaller(err error) error {
 	}
 	return brace.Mark(err, v)
 }
-
-func refused(v brace.Verdict) bool { return v.Outcome == brace.Neutral && v.NotSent }
 
 func readOnly(method string) bool {
 	switch cmp.Or(method, http.MethodGet) {

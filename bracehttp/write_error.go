@@ -41,7 +41,7 @@ func WriteError(w http.ResponseWriter, err error) {
 	if v.RetryAfter > 0 {
 		w.Header().Set(headerRetryAfter, formatRetryAfter(v.RetryAfter))
 	}
-	if v.GaveUp || refused(v) || v.Retry == brace.NotRetryable {
+	if v.GaveUp || v.Refused() || v.Retry == brace.NotRetryable {
 		w.Header().Set(headerShouldRetry, "false")
 	}
 	writeProblem(w, problemFor(err))
@@ -56,7 +56,7 @@ func problemFor(err error) problem {
 	case status == http.StatusGatewayTimeout, errors.Is(err, context.DeadlineExceeded),
 		errors.As(err, &network) && network.Timeout():
 		return problemDependencyTimeout
-	case refused(brace.VerdictOf(err)), errors.Is(err, brace.ErrBreakerOpen), errors.Is(err, brace.ErrBulkheadFull),
+	case brace.VerdictOf(err).Refused(), errors.Is(err, brace.ErrBreakerOpen), errors.Is(err, brace.ErrBulkheadFull),
 		errors.Is(err, brace.ErrRateLimited):
 		return problemDependencyUnavailable
 	default:

@@ -35,7 +35,7 @@ func (c *call) classify(ctx context.Context, err error, keyed bool) error {
 	if forbidden || len(header.Get(replayedHeader)) > 0 || inner.Retry == brace.NotRetryable {
 		v.Retry = brace.NotRetryable
 	}
-	if isRefusal(inner) {
+	if inner.Refused() {
 		// NotSent stays as gRPC told it: the refused call may have followed ours.
 		v.Outcome, v.Retry = brace.Neutral, brace.NotRetryable
 	}
@@ -48,8 +48,6 @@ func (c *call) classify(ctx context.Context, err error, keyed bool) error {
 	}
 	return brace.Mark(withContextError(ctx, err, s.Code()), v)
 }
-
-func isRefusal(v brace.Verdict) bool { return v.Outcome == brace.Neutral && v.NotSent }
 
 func (c *call) declaredIdempotent() bool {
 	return c.idempotent.has(c.method) || declaredLevel(c.method) != descriptorpb.MethodOptions_IDEMPOTENCY_UNKNOWN

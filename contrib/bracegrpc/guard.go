@@ -41,7 +41,7 @@ func (s *watchedStream) Context() context.Context { return s.ctx }
 
 func guard(ctx context.Context, err error, gaveUp bool) error {
 	v := brace.VerdictOf(err)
-	if err != nil && (gaveUp || v.GaveUp || isRefusal(v) || v.Retry == brace.NotRetryable) {
+	if err != nil && (gaveUp || v.GaveUp || v.Refused() || v.Retry == brace.NotRetryable) {
 		forbidRetry(ctx)
 	}
 	return asAnswer(err)
