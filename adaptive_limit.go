@@ -26,15 +26,17 @@ func (c AdaptiveLimitConfig) Validate() error {
 	return notNegative("AdaptiveLimitConfig.Timeout", c.Timeout)
 }
 
-// AdaptiveLimit is a bulkhead that finds its own size. It limits nothing while calls
-// finish in time, and holds an overloaded dependency at its capacity.
+// AdaptiveLimit is a bulkhead that finds its own size. It limits nothing until most
+// calls have become slow, and then holds the dependency at its capacity.
 //
-// At the limit, eight calls may wait for a place, for at most Timeout, and only
-// while their deadline leaves a whole Timeout for the attempt. The rest are
-// refused at once.
+// At the limit, eight calls may wait for a place, and the rest are refused at
+// once. For its first Timeout, or until a call times out, a new limit lets 10,000
+// wait instead, so that a pause costs no call. A call waits at most twice
+// Timeout, and only while its deadline leaves a whole Timeout for the attempt.
 type AdaptiveLimit struct {
-	cfg   AdaptiveLimitConfig
-	limit *adaptive.Limit
+	cfg       AdaptiveLimitConfig
+	limit     *adaptive.Limit
+	forHedges bool
 }
 
 // NewAdaptiveLimit returns an adaptive concurrency limit. It panics if cfg is not valid.
@@ -52,9 +54,10 @@ func (l *AdaptiveLimit) run(ctx context.Context, c call) error {
 	if l.cfg.Disabled {
 		return c.next(ctx)
 	}
-	ticket, ok := l.limit.Acquire()
+	repeat := c.scope.retries > 0 || l.forHedges
+	ticket, ok := l.limit.Acquire(repeat)
 	if !ok && !l.cfg.ObserveOnly {
-		ticket, ok = l.limit.Wait(ctx)
+		ticket, ok = l.limit.Wait(ctx, repeat)
 	}
 	if !ok {
 		return l.refuse(ctx, c)

@@ -146,7 +146,11 @@ func gatesOf(p Policy) chain {
 			noQueue := *gate
 			noQueue.cfg.MaxQueue = 0
 			gates = append(gates, link{layer: &noQueue, reporter: l.reporter})
-		case *Breaker, *RateLimit, *AdaptiveLimit, *attemptEdge:
+		case *AdaptiveLimit:
+			forHedges := *gate
+			forHedges.forHedges = true
+			gates = append(gates, link{layer: &forHedges, reporter: l.reporter})
+		case *Breaker, *RateLimit, *attemptEdge:
 			gates = append(gates, l)
 		}
 	}

@@ -2,179 +2,166 @@ package adaptive
 
 import "math"
 
-// Latencies are in timeouts. The values were tuned on the failure scenarios.
+// The values were tuned on the failure scenarios.
 const (
-	// The limit comes on at a latency above both of these,
-	alarmLatency = 0.25
-	alarmFactor  = 1.15 // times the usual latency
-	// unless about this share of the calls is as quick as usual.
-	quickShare  = 0.4
-	quickFactor = 1.05
+	targetLatency = 0.75 // of the timeout
+	countNoise    = 0.8  // times the root of a count
 
-	// It then steers for the greater of these.
-	targetLatency = 0.7
-	targetFactor  = 1.05 // times the latency without a queue
+	// The limit sways, so that the fit sees more than one load.
+	sway       = 0.15
+	swayPeriod = 6 // timeouts
 
-	maxBaseGuess = 0.9
-	baseDecay    = 0.99 // for each cohort that fills the limit, to find a queue that is left
+	sampleGap     = 0.02 // timeouts between the calls that it learns from
+	recentMemory  = 8    // calls
+	highestRecent = 0.85 // of the timeout; other clients may be what fills the workers
+	unanswered    = 1.4  // a guess at the timeouts that such a call would have taken
+	slowFailure   = 0.9  // of the timeout
 
-	// The load must fall by loadChange to show whether latency follows it.
-	loadChange      = 1.2
-	latencyChange   = 1.1
-	hopelessLatency = 1.1 // most calls time out, which hides any change
-
-	// Small samples get a margin of these many times 1/sqrt(calls).
-	alarmNoise = 0.8
-	baseNoise  = 0.5
-
-	maxShrink    = 0.7 // for each cohort
-	quickGrowth  = 1.25
-	spare        = 0.1 // of a call, so that a small limit can grow
-	calmCohorts  = 8
-	usualCohorts = 32
-	recentCalls  = 9
+	// The limit is lifted once it has held no call back for this long, and this
+	// many calls have passed or Limit's quietTime has.
+	calmTimeouts = 3
+	calmCalls    = 50
 )
 
-// A controller turns the fate of cohorts into a limit. By Little's law, calls in
-// flight are throughput times latency. So it measures the throughput, and allows
-// as many calls as give the target latency.
+// A controller decides which calls pass. It takes the time as an argument, in
+// timeouts, and has no lock.
+//
+// From when its alarm rings it allows the greater of two numbers. By Little's
+// law, as many calls as were answered within the target latency will be answered
+// that soon again. And as many as the dependency has workers do not queue at all,
+// which is what counts when the service time itself is near the target.
 type controller struct {
-	limiting bool
-	stalled  bool  // nothing is being answered
-	calm     uint8 // cohorts in a row that did not need the limit
-	learned  uint8 // cohorts behind usual
+	quietTime float64
 
-	usual float64 // the latency while there is no limit
-	base  float64 // while there is one, a guess at the latency without a queue
-	size  float64
+	alarm   alarm
+	fit     workerFit
+	silence silence
+	recent  float64 // latency
 
-	recent average
-	peak   point // the highest recent load
+	admittedAt, sampledAt float64
+	newestAnswered        float64 // when that call was admitted
+
+	limiting           bool
+	engagedAt, heldAt  float64
+	graceUntil         float64
+	passed             int32 // since heldAt
+	workers            float64
+	answers, countedAt float64 // a count that fades over targetLatency
 }
 
-type point struct{ load, latency float64 }
-
-// An average pools small cohorts. A large one replaces it.
-type average struct {
-	point
-	calls float64
-}
-
-func (a *average) add(c *cohort) {
-	calls := float64(c.calls)
-	a.calls = a.calls*math.Exp(-calls/recentCalls) + calls
-	a.load += (c.load() - a.load) * calls / a.calls
-	a.latency += (c.latency() - a.latency) * calls / a.calls
-}
-
-// limit returns 0 for none.
-func (k *controller) limit() int {
-	switch {
-	case k.stalled:
-		return 1
-	case k.limiting:
-		return int(min(max(math.Round(k.size), 1), math.MaxInt32))
-	default:
-		return 0
-	}
-}
-
-func (k *controller) target() float64 { return max(targetLatency, k.base*targetFactor) }
-
-// quick reports whether a call that took so long cannot have queued for long.
-func (k *controller) quick(took float64) bool {
-	if k.limiting {
-		return took < targetLatency/2
-	}
-	return took < max(alarmLatency, k.usual*quickFactor)
-}
-
-func (k *controller) judge(c *cohort) {
-	if k.limiting {
-		k.steer(c)
-	} else {
-		k.watch(c)
-	}
-}
-
-// watch looks for a queue. It delays every call, which a long tail does not.
-func (k *controller) watch(c *cohort) {
-	calls := float64(c.calls)
-	allDelayed := c.quick == 0 || float64(c.quick) < calls*quickShare-math.Sqrt(calls)
-	if k.learned > 0 && allDelayed && c.latency() > max(alarmLatency, k.usual*alarmFactor*margin(alarmNoise, calls)) {
-		k.engage(c)
-		return
-	}
-	k.learned = min(k.learned+1, usualCohorts)
-	k.usual += (c.latency() - k.usual) / float64(k.learned)
-}
-
-func (k *controller) engage(c *cohort) {
-	k.limiting, k.calm, k.recent, k.peak = true, 0, average{}, point{}
-	k.recent.add(c)
-	k.base = min(k.recent.highLatency(), max(maxBaseGuess, k.usual))
-	k.size = c.load()*k.target()/c.latency() + spare
-}
-
-func (k *controller) steer(c *cohort) {
-	if c.behind && c.latency() > k.target() {
-		return
-	}
-	k.recent.add(c)
-	k.base = min(k.base, k.recent.highLatency())
-	least := k.size * maxShrink
-	if before := k.peak; k.cutInVain() {
-		k.base, k.recent.load, least = k.recent.highLatency(), before.load, before.load
-	}
-
-	room := k.target() / k.recent.latency
-	if c.quick*2 >= c.calls {
-		room = max(room, quickGrowth)
-	}
-	size := k.recent.load*room + spare
-	if c.answered*2 < c.calls {
-		size = min(size, k.size)
-	}
-	k.size = max(size, least)
-
-	if c.full {
-		k.base *= baseDecay
-	}
-	if c.full || room < 1 {
-		k.calm = 0
-	} else if k.calm++; k.calm >= calmCohorts {
-		k.usual = k.base
+// admit decides on a call that would bring the number in flight to load.
+func (k *controller) admit(now float64, load int32, repeat bool) (Ticket, bool) {
+	if k.calm(now) {
 		k.lift()
 	}
+	if k.alarm.rings(now) {
+		k.engage(now)
+	}
+	if k.limiting && k.holds(now, load, repeat) {
+		k.heldAt, k.passed = now, 0
+		return Ticket{}, false
+	}
+	return k.issue(now, load, repeat), true
 }
 
-// cutInVain reports whether the load has fallen and the latency has not. The
-// dependency is then just slow, and a lower limit only leaves it idle.
-func (k *controller) cutInVain() bool {
-	now, peak := k.recent.point, k.peak
+func (k *controller) holds(now float64, load int32, repeat bool) bool {
+	return repeat && k.silence.barsRepeats() || int(load) > k.limit(now) && now-k.admittedAt <= 1
+}
+
+// issue admits a call, whatever the limit.
+func (k *controller) issue(now float64, load int32, repeat bool) Ticket {
+	k.admittedAt, k.passed = now, min(k.passed+1, calmCalls)
+	k.silence.admitted(repeat)
+	// Behind a backlog, load is not what the dependency has to do.
+	sample := now-k.sampledAt >= sampleGap && k.silence.timeouts == 0
+	if sample {
+		k.sampledAt = now
+	}
+	return Ticket{start: now, cohort: k.alarm.admit(now), load: load, repeat: repeat, sample: sample}
+}
+
+func (k *controller) finish(now float64, t Ticket, r Result) {
+	took := min(now-t.start, 1)
 	switch {
-	case now.load >= peak.load, now.latency > peak.latency*latencyChange*latencyChange:
-		k.peak = now
-	case now.load*loadChange < peak.load:
-		k.peak = now
-		return now.latency*latencyChange > peak.latency && now.latency < hopelessLatency
+	case r == Answered:
+		k.answered(now, t, took)
+	case r == TimedOut, r == Failed && t.timed() && took >= slowFailure:
+		k.timedOut(now, t)
+	case t.timed():
+		k.alarm.forget(t.cohort)
 	}
-	return false
 }
 
-// backOff handles a cohort with next to no answers, and so no throughput to go by.
-func (k *controller) backOff(c *cohort) {
-	if !k.limiting {
-		k.engage(c)
-	} else if !c.behind {
-		k.size *= maxShrink
+func (k *controller) answered(now float64, t Ticket, took float64) {
+	k.silence, k.newestAnswered = silence{}, max(k.newestAnswered, t.start)
+	if k.limiting {
+		k.answers, k.countedAt = k.recentAnswers(now)+1, now
 	}
-	k.calm, k.recent, k.peak = 0, average{}, point{}
+	if t.timed() {
+		k.alarm.answered(t.cohort, took)
+	}
+	if t.sample {
+		k.learn(t.load, took, false)
+		if !k.limiting {
+			k.alarm.usual.add(t.load, took)
+		}
+	}
 }
 
-func (k *controller) lift() { k.limiting, k.stalled = false, false }
+func (k *controller) timedOut(now float64, t Ticket) {
+	if t.start >= k.newestAnswered || !t.timed() && k.limiting {
+		k.silence.timedOut(t.repeat)
+		if k.silence.stalled() {
+			k.engage(now)
+		}
+		k.graceUntil = 0
+	}
+	if t.sample {
+		k.learn(t.load, unanswered, true)
+	}
+}
 
-// highLatency errs on the high side, as too low a base starves the dependency.
-func (a *average) highLatency() float64 { return a.latency * margin(baseNoise, a.calls) }
+func (k *controller) learn(load int32, took float64, timedOut bool) {
+	k.fit.add(load, took, timedOut)
+	k.recent += (took - k.recent) / recentMemory
+	if k.limiting {
+		k.workers = k.fit.guess() * min(highestRecent/k.recent, 1)
+	}
+}
 
-func margin(noise, calls float64) float64 { return 1 + noise/math.Sqrt(calls) }
+func (k *controller) engage(now float64) {
+	if k.limiting {
+		return
+	}
+	k.limiting, k.engagedAt, k.graceUntil = true, now, now+1
+	k.heldAt, k.passed, k.answers = now, 0, 0
+	k.fit.forgetService()
+	k.fit.atLeast(k.alarm.usual.load - 1) // the calls that each one found in flight
+	k.workers = k.fit.guess()
+}
+
+// lift also forgets the usual latency, since the dependency may have settled at another.
+func (k *controller) lift() {
+	k.limiting, k.silence, k.alarm.usual, k.alarm.surplus = false, silence{}, baseline{}, 0
+	k.fit.forgetService()
+}
+
+func (k *controller) calm(now float64) bool {
+	unneeded := now - k.heldAt
+	return k.limiting && unneeded > calmTimeouts && (k.passed == calmCalls || unneeded > k.quietTime)
+}
+
+// inGrace reports whether the limit is new, and nothing has yet timed out under
+// it. The dependency may only have paused, or become slower without being full.
+func (k *controller) inGrace(now float64) bool { return now < k.graceUntil }
+
+func (k *controller) limit(now float64) int {
+	answers := k.recentAnswers(now)
+	swayed := answers * (1 + sway*math.Sin(2*math.Pi*(now-k.engagedAt)/swayPeriod))
+	allowed := max(swayed-countNoise*math.Sqrt(answers), math.Round(k.workers))
+	return int(max(allowed-k.silence.backlog(), 1))
+}
+
+func (k *controller) recentAnswers(now float64) float64 {
+	return k.answers * math.Exp((k.countedAt-now)/targetLatency)
+}

@@ -1,18 +1,15 @@
 // Package adaptive finds how many calls a dependency can take at once.
 //
-// Calls admitted at about the same time form a cohort, which is judged once all
-// of them have ended or timed out. Judging calls by when they were admitted,
-// not by when they ended, is what makes a surge, a lull or a long tail look
-// like nothing: none of them changes how a cohort fares.
-//
 // Invariant: every ticket is counted in flight exactly once, from Acquire to
-// Release. While there is a limit, a call that would exceed it is admitted only
-// if no other has been for a whole timeout, so stuck calls cannot shut the door
-// for good. Calls already in Acquire when the limit comes on may still pass.
-// A waiter leaves the queue once, under the lock: with a ticket, or by giving up.
+// Release. Once a limit is past its grace, a call that would exceed it is
+// admitted only if no other has been for a whole timeout, so stuck calls cannot
+// shut the door for good. Calls already in Acquire when the limit comes on may
+// still pass. A waiter leaves the queue once, under the lock: with a ticket, or
+// by giving up.
 package adaptive
 
 import (
+	"container/list"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,41 +28,47 @@ const (
 
 // Limit is an adaptive concurrency limit, safe for concurrent use.
 type Limit struct {
-	born time.Time
+	born    time.Time
+	timeout time.Duration
 
 	// The high half counts admissions, and the low half the calls in flight.
 	calls atomic.Uint64
 	// Set while there is no limit and the open cohort is large. Most calls then
 	// skip the clock and the lock.
-	sampling atomic.Bool
+	busy atomic.Bool
 
 	mu      sync.Mutex
-	tracker tracker
-	waiters []chan Ticket // oldest first
+	control controller
+	waiters list.List // of *waiter, oldest first
 }
 
 const (
 	oneAdmission = 1<<32 + 1
 	largeCohort  = 256
-	sampleEvery  = 17 // a prime, so as not to fall in step with a pattern of calls
+	timeEvery    = 17 // a prime, so as not to fall in step with a pattern of calls
+	quietTime    = 30 * time.Second
 )
 
 // A Ticket stands for one admitted call.
 type Ticket struct {
-	start  time.Duration
+	start  float64
 	cohort uint32
-	load   int32 // calls in flight, this one included; 0 if the call is not timed
+	load   int32 // calls in flight, this one included
+	repeat bool
+	sample bool // the controller learns from it
 }
+
+func (t Ticket) timed() bool { return t.load > 0 }
 
 // New returns a limit for calls that are given up after timeout.
 func New(timeout time.Duration) *Limit {
-	return &Limit{born: time.Now(), tracker: tracker{timeout: timeout}}
+	return &Limit{born: time.Now(), timeout: timeout, control: controller{quietTime: float64(quietTime) / float64(timeout)}}
 }
 
-// Acquire admits a call, or reports false.
-func (l *Limit) Acquire() (Ticket, bool) {
-	if l.sampling.Load() {
-		if (l.calls.Add(oneAdmission)>>32)%sampleEvery != 0 {
+// Acquire admits a call, or reports false. A repeat is a retry or a hedge.
+func (l *Limit) Acquire(repeat bool) (Ticket, bool) {
+	if l.busy.Load() {
+		if (l.calls.Add(oneAdmission)>>32)%timeEvery != 0 {
 			return Ticket{}, true
 		}
 		l.leave()
@@ -73,18 +76,18 @@ func (l *Limit) Acquire() (Ticket, bool) {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	now := time.Since(l.born)
+	now := l.now()
 	l.serveWaiters(now)
-	return l.admit(now)
+	return l.admit(now, repeat)
 }
 
-func (l *Limit) admit(now time.Duration) (Ticket, bool) {
-	ticket, ok := l.tracker.admit(now, l.inFlight()+1)
+func (l *Limit) admit(now float64, repeat bool) (Ticket, bool) {
+	ticket, ok := l.control.admit(now, l.inFlight()+1, repeat)
 	if ok {
 		l.calls.Add(1)
 	}
-	if sampling := !l.tracker.control.limiting && l.tracker.open().calls >= largeCohort; sampling != l.sampling.Load() {
-		l.sampling.Store(sampling)
+	if busy := !l.control.limiting && l.control.alarm.open().calls >= largeCohort; busy != l.busy.Load() {
+		l.busy.Store(busy)
 	}
 	return ticket, ok
 }
@@ -92,15 +95,13 @@ func (l *Limit) admit(now time.Duration) (Ticket, bool) {
 // Release ends the call that got t.
 func (l *Limit) Release(t Ticket, r Result) {
 	l.leave()
-	if t.load == 0 && l.sampling.Load() {
+	if !t.timed() && l.busy.Load() {
 		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	now := time.Since(l.born)
-	if t.load > 0 {
-		l.tracker.finish(now, t, r)
-	}
+	now := l.now()
+	l.control.finish(now, t, r)
 	l.serveWaiters(now)
 }
 
@@ -108,11 +109,12 @@ func (l *Limit) Release(t Ticket, r Result) {
 func (l *Limit) Usage() (inFlight, waiting, limit int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.tracker.idle(time.Since(l.born)) {
-		limit = l.tracker.control.limit()
+	if now := l.now(); l.control.limiting && !l.control.calm(now) {
+		limit = l.control.limit(now)
 	}
-	return int(l.inFlight()), len(l.waiters), limit
+	return int(l.inFlight()), l.waiters.Len(), limit
 }
 
+func (l *Limit) now() float64    { return float64(time.Since(l.born)) / float64(l.timeout) }
 func (l *Limit) inFlight() int32 { return int32(l.calls.Load()) }
 func (l *Limit) leave()          { l.calls.Add(^uint64(0)) }

@@ -27,11 +27,12 @@ func TestEveryTicketIsCountedOnceUnderStress(t *testing.T) {
 				// Whole milliseconds make releases, cancellations and timers coincide.
 				upTo := func(n int) time.Duration { return time.Duration(1+random.IntN(n)) * time.Millisecond }
 				for time.Since(start) < time.Second {
-					ticket, ok := l.Acquire()
+					repeat := random.IntN(4) == 0
+					ticket, ok := l.Acquire(repeat)
 					if !ok {
 						ctx, cancel := context.WithCancel(t.Context())
 						time.AfterFunc(upTo(30), cancel)
-						if ticket, ok = l.Wait(ctx); !ok {
+						if ticket, ok = l.Wait(ctx, repeat); !ok {
 							refused.Add(1)
 							time.Sleep(upTo(5))
 							continue
@@ -62,7 +63,7 @@ func TestStuckCallsCannotShutTheDoor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, admitted := adaptive.New(time.Second), 0
 		for i := range 1500 {
-			if _, ok := l.Acquire(); ok && i >= 500 {
+			if _, ok := l.Acquire(false); ok && i >= 500 {
 				admitted++
 			}
 			time.Sleep(10 * time.Millisecond)
@@ -72,14 +73,14 @@ func TestStuckCallsCannotShutTheDoor(t *testing.T) {
 }
 
 func TestStateIsSmall(t *testing.T) {
-	assert.LessOrEqual(t, unsafe.Sizeof(adaptive.Limit{}), uintptr(600))
+	assert.LessOrEqual(t, unsafe.Sizeof(adaptive.Limit{}), uintptr(1100))
 }
 
 func BenchmarkAcquireRelease(b *testing.B) {
 	l := adaptive.New(time.Second)
 	b.RunParallel(func(pb *testing.PB) {
 		for pb.Next() {
-			if ticket, ok := l.Acquire(); ok {
+			if ticket, ok := l.Acquire(false); ok {
 				l.Release(ticket, adaptive.Answered)
 			}
 		}

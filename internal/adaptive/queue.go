@@ -1,71 +1,95 @@
 package adaptive
 
 import (
+	"container/list"
 	"context"
-	"slices"
+	"math"
 	"time"
 )
 
-// Without a few waiters, each place in a small limit stands empty until the next
-// call happens to come, and the dependency idles while calls are refused.
-const maxWaiters = 8
+const (
+	// Without a few waiters, each place in a small limit stands empty until the next
+	// call happens to come, and the dependency idles while calls are refused.
+	maxWaiters = 8
+	// These would otherwise be in flight. Here they can still be served after a
+	// pause, and leave no work behind if they are not.
+	maxGraceWaiters = 10_000
+
+	patience = 2 // timeouts
+)
+
+type waiter struct {
+	turn   chan Ticket
+	repeat bool
+	place  *list.Element // nil once it is served
+}
 
 // Wait is for a call that Acquire turned away. If there is room in the queue, it
-// waits up to a timeout for a place, but leaves a timeout of ctx's time unspent.
-func (l *Limit) Wait(ctx context.Context) (Ticket, bool) {
-	patience := l.tracker.timeout
+// waits for a place, but leaves a timeout of ctx's time unspent.
+func (l *Limit) Wait(ctx context.Context, repeat bool) (Ticket, bool) {
+	wait := min(l.timeout, math.MaxInt64/patience) * patience
 	if deadline, ok := ctx.Deadline(); ok {
-		patience = min(patience, max(time.Until(deadline), 0)-l.tracker.timeout)
+		wait = min(wait, max(time.Until(deadline), 0)-l.timeout)
 	}
-	if patience <= 0 {
+	w := l.join(repeat)
+	if w == nil {
 		return Ticket{}, false
 	}
-	turn := l.join()
-	if turn == nil {
-		return Ticket{}, false
+	if wait > 0 {
+		timer := time.NewTimer(wait)
+		defer timer.Stop()
+		select {
+		case ticket := <-w.turn:
+			return ticket, true
+		case <-timer.C:
+		case <-ctx.Done():
+		}
 	}
-
-	timer := time.NewTimer(patience)
-	defer timer.Stop()
-	select {
-	case ticket := <-turn:
-		return ticket, true
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return l.giveUp(turn)
+	return l.giveUp(ctx, w)
 }
 
-func (l *Limit) join() chan Ticket {
+// join returns nil if there is no room. In a stall, only repeats wait, and only
+// for the outcome of a call in flight: the rest are better off knowing at once.
+func (l *Limit) join(repeat bool) *waiter {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.waiters) == maxWaiters || l.tracker.control.stalled {
+	now, room := l.now(), maxWaiters
+	if l.control.inGrace(now) {
+		room = maxGraceWaiters
+	}
+	if l.waiters.Len() >= room || l.control.silence.stalled() && (!repeat || l.inFlight() == 0) {
 		return nil
 	}
-	turn := make(chan Ticket, 1)
-	l.waiters = append(l.waiters, turn)
-	l.serveWaiters(time.Since(l.born)) // a place may have come free since Acquire
-	return turn
+	w := &waiter{turn: make(chan Ticket, 1), repeat: repeat}
+	w.place = l.waiters.PushBack(w)
+	l.serveWaiters(now) // a place may have come free since Acquire
+	return w
 }
 
-func (l *Limit) giveUp(turn chan Ticket) (Ticket, bool) {
+// giveUp lets a call that can wait no longer pass, if the limit is in its grace.
+func (l *Limit) giveUp(ctx context.Context, w *waiter) (Ticket, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	i := slices.Index(l.waiters, turn)
-	if i < 0 {
-		return <-turn, true // served at the last moment
+	if w.place == nil {
+		return <-w.turn, true // served at the last moment
 	}
-	l.waiters = slices.Delete(l.waiters, i, i+1)
-	return Ticket{}, false
+	l.waiters.Remove(w.place)
+	now := l.now()
+	if !l.control.inGrace(now) || ctx.Err() != nil {
+		return Ticket{}, false
+	}
+	return l.control.issue(now, int32(l.calls.Add(1)), w.repeat), true
 }
 
-func (l *Limit) serveWaiters(now time.Duration) {
-	for len(l.waiters) > 0 {
-		ticket, ok := l.admit(now)
+func (l *Limit) serveWaiters(now float64) {
+	for l.waiters.Len() > 0 {
+		w := l.waiters.Front().Value.(*waiter)
+		ticket, ok := l.admit(now, w.repeat)
 		if !ok {
 			return
 		}
-		l.waiters[0] <- ticket
-		l.waiters = slices.Delete(l.waiters, 0, 1)
+		l.waiters.Remove(w.place)
+		w.place = nil
+		w.turn <- ticket
 	}
 }

@@ -1,0 +1,93 @@
+package adaptive
+
+import (
+	"math"
+	"slices"
+)
+
+const (
+	candidates = 64
+
+	serviceMemory = 16   // calls
+	spread        = 0.35 // of the logarithm of a latency
+	maxMisfit     = 25   // so that a candidate can come back when the dependency changes
+	plausible     = 1    // the misfit up to which a candidate counts
+)
+
+// Each number of workers up to 10, then steps of 14% to about 12,000.
+var logWorkers = func() (logs [candidates]float64) {
+	workers := 1.0
+	for i := range logs {
+		logs[i] = math.Log(workers)
+		workers = max(workers+1, math.Round(workers*1.14))
+	}
+	return logs
+}()
+
+// Preferring few workers makes the guess about 40% more than the highest load
+// tried, for as long as no load has made calls slower.
+var preference = func() (weights [candidates]float64) {
+	for i, w := range logWorkers {
+		weights[i] = math.Pow(math.Exp(w)+2.5, -3)
+	}
+	return weights
+}()
+
+// A workerFit guesses how many calls the dependency serves side by side. Up to
+// that load a call takes the service time, and beyond it longer in proportion.
+//
+// Each candidate number follows the service time that would explain the latest
+// calls, and adds up how badly that foretold each next one. The service time is
+// soon forgotten and the misfit is not, so what was learned in good health still
+// holds once the dependency has slowed down.
+type workerFit struct {
+	logService, misfit [candidates]float32
+	calls              float64 // behind logService
+}
+
+// add takes in a call that was admitted at load. If it timed out, took is only
+// the least that it would have taken.
+func (f *workerFit) add(load int32, took float64, timedOut bool) {
+	logLoad, logTook := math.Log(float64(load)), math.Log(max(took, 1e-9))
+	f.calls = min(f.calls+1, serviceMemory)
+	for i, w := range &logWorkers {
+		miss := logTook - float64(f.logService[i]) - max(logLoad-w, 0)
+		if timedOut && f.calls > 1 {
+			miss = max(miss, 0)
+		}
+		f.logService[i] += float32(miss / f.calls)
+		f.misfit[i] += float32(miss * miss / (2 * spread * spread) * (1 - 1/f.calls))
+	}
+	f.rebase()
+}
+
+// forgetService is for when the latency has changed, whatever the load.
+func (f *workerFit) forgetService() { f.calls = 0 }
+
+// atLeast rules out fewer workers than a load that the dependency kept up with.
+func (f *workerFit) atLeast(load float64) {
+	for i := 0; i < candidates-1 && logWorkers[i] < math.Log(load); i++ {
+		f.misfit[i] = 2 * maxMisfit
+	}
+	f.rebase()
+}
+
+// rebase gives the best candidate a misfit of 0.
+func (f *workerFit) rebase() {
+	best := slices.Min(f.misfit[:])
+	for i, misfit := range &f.misfit {
+		f.misfit[i] = min(misfit-best, maxMisfit)
+	}
+}
+
+// guess returns a weighted mean of the plausible candidates.
+func (f *workerFit) guess() float64 {
+	var sum, weights float64
+	for i, misfit := range &f.misfit {
+		if misfit <= plausible {
+			weight := preference[i] * math.Exp(-float64(misfit))
+			sum, weights = sum+weight*logWorkers[i], weights+weight
+		}
+	}
+	return math.Exp(sum / weights)
+}
