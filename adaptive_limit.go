@@ -29,10 +29,10 @@ func (c AdaptiveLimitConfig) Validate() error {
 // AdaptiveLimit is a bulkhead that finds its own size. It limits nothing until most
 // calls have become slow, and then holds the dependency at its capacity.
 //
-// At the limit, eight calls may wait for a place, and the rest are refused at
-// once. For its first Timeout, or until a call times out, a new limit lets 10,000
-// wait instead, so that a pause costs no call. A call waits at most twice
-// Timeout, and only while its deadline leaves a whole Timeout for the attempt.
+// At first it only delays calls, up to 10,000 of them, so that a pause costs none.
+// Once a call times out or has waited a whole Timeout, eight may wait and the rest
+// are refused at once. A call waits at most twice Timeout, and only while its
+// deadline leaves a whole Timeout for the attempt.
 type AdaptiveLimit struct {
 	cfg       AdaptiveLimitConfig
 	limit     *adaptive.Limit

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -46,20 +47,27 @@ func (o *offerLoad) run(p brace.Policy, perSecond, seconds int, next func() call
 	}
 }
 
-// oneWorker serves calls in order, even those whose caller has left.
-func oneWorker(service time.Duration) func() callee {
+// workers serve calls in order, even those whose caller has left.
+func workers(n int, service func() time.Duration) func() callee {
 	var mu sync.Mutex
-	freeAt := time.Now()
+	freeAt := make([]time.Time, n)
 	return func() callee {
 		return func(ctx context.Context) error {
 			mu.Lock()
-			wait := max(time.Until(freeAt), 0) + service
-			freeAt = time.Now().Add(wait)
+			slices.SortFunc(freeAt, time.Time.Compare)
+			wait := max(time.Until(freeAt[0]), 0) + service()
+			freeAt[0] = time.Now().Add(wait)
 			mu.Unlock()
 			return taking(wait, nil)(ctx)
 		}
 	}
 }
+
+func oneWorker(service time.Duration) func() callee {
+	return workers(1, func() time.Duration { return service })
+}
+
+func each(fn callee) func() callee { return func() callee { return fn } }
 
 func TestAdaptiveLimitRefusesNothingOnAHealthyDependency(t *testing.T) {
 	for name, tc := range map[string]struct {
@@ -100,7 +108,7 @@ func TestAdaptiveLimitHoldsAnOverloadedDependencyAtCapacityThenLetsGo(t *testing
 		server := oneWorker(10 * ms)
 		var overload, after offerLoad
 		overload.run(p, 200, 20, server)
-		assert.InDelta(t, 70, l.Usage().Limit, 10, "70% of the timeout, at 100 calls a second")
+		assert.InDelta(t, 75, l.Usage().Limit, 5, "nearly 80% of the timeout, at 100 calls a second")
 		overload.Wait()
 		assert.Greater(t, overload.succeeded.Load(), int64(1900))
 
@@ -111,16 +119,127 @@ func TestAdaptiveLimitHoldsAnOverloadedDependencyAtCapacityThenLetsGo(t *testing
 	})
 }
 
+func TestAdaptiveLimitFindsTheWorkersWhenServiceIsCloseToTheTimeout(t *testing.T) {
+	for _, n := range []int{1, 2, 4, 7} {
+		synctest.Test(t, func(t *testing.T) {
+			l, p := limited(brace.AdaptiveLimitConfig{})
+			random, slowdown := rand.New(rand.NewPCG(1, 1)), atomic.Int64{}
+			server := workers(n, func() time.Duration {
+				return time.Duration(slowdown.Load() * (80 + random.Int64N(30)) * int64(ms))
+			})
+			var healthy, slowed offerLoad
+			slowdown.Store(1)
+			healthy.run(p, 5*n, 20, server)
+			healthy.Wait()
+
+			slowdown.Store(8)
+			slowed.run(p, 5*n, 200, server)
+			assert.Equal(t, n, l.Usage().Limit)
+			slowed.Wait()
+			assert.Greater(t, float64(slowed.succeeded.Load()), 0.85*float64(n)*200/0.76, "%d workers", n)
+		})
+	}
+}
+
+func TestAdaptiveLimitLosesNoCallWhileAllCanFinishInTime(t *testing.T) {
+	for name, trouble := range map[string]func(began time.Time) callee{
+		"a pause":              func(began time.Time) callee { return taking(max(900*ms-time.Since(began), 20*ms), nil) },
+		"slower, but not full": func(time.Time) callee { return taking(500*ms, nil) },
+	} {
+		for _, deadline := range []time.Duration{time.Second, time.Hour} {
+			t.Run(name+" within "+deadline.String(), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					_, p := limited(brace.AdaptiveLimitConfig{})
+					p = brace.Chain(brace.NewDeadline(deadline), p)
+					var load offerLoad
+					load.run(p, 200, 5, each(taking(20*ms, nil)))
+					began := time.Now()
+					load.run(p, 200, 10, func() callee { return trouble(began) })
+					load.Wait()
+					assert.EqualValues(t, 3000, load.succeeded.Load())
+				})
+			})
+		}
+	}
+}
+
+func TestANewAdaptiveLimitLetsAtMost10000CallsWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, p := limited(brace.AdaptiveLimitConfig{})
+		var load offerLoad
+		load.run(p, 200, 5, each(taking(20*ms, nil)))
+		for l.Usage().Waiting == 0 {
+			load.call(p, hang)
+			time.Sleep(5 * ms)
+		}
+		for range 10_100 - l.Usage().Waiting {
+			load.call(p, hang)
+		}
+		synctest.Wait()
+		assert.Equal(t, 10_000, l.Usage().Waiting)
+		assert.EqualValues(t, 100, load.refused.Load())
+
+		time.Sleep(2*time.Second + ms)
+		assert.Zero(t, l.Usage().Waiting)
+		load.Wait()
+	})
+}
+
+func TestRetriesStayOutOfAStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{Timeout: time.Second, Retry: brace.RetryConfig{MaxAttempts: 5}})
+		assert.Equal(t, 5, details(t, d.Do(t.Context(), hang)).Attempts, "a lone call")
+
+		took, err := timed(func() error { return d.Do(t.Context(), hang) })
+		require.ErrorIs(t, err, brace.ErrOverloaded)
+		require.ErrorIs(t, err, brace.ErrTimeout)
+		assert.Equal(t, 1, details(t, err).Attempts)
+		assert.Less(t, took, 1200*ms, "there was nothing to wait for")
+
+		require.NoError(t, d.Do(t.Context(), succeed))
+		assert.NoError(t, d.Do(t.Context(), scripted(hang, succeed).run))
+	})
+}
+
+func TestRetriesAfterAStallFollowTheFirstThatIsAnswered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{Timeout: time.Second})
+		var load offerLoad
+		for range 8 {
+			load.call(d, scripted(hang, taking(200*ms, nil)).run)
+		}
+		load.Wait()
+		assert.EqualValues(t, 8, load.succeeded.Load())
+	})
+}
+
+func TestAdaptiveLimitForgetsAStallAfterAQuietSpell(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, p := limited(brace.AdaptiveLimitConfig{})
+		var stall, burst offerLoad
+		stall.run(p, 100, 5, each(hang))
+		stall.Wait()
+		require.Equal(t, 1, l.Usage().Limit)
+
+		time.Sleep(31 * time.Second)
+		for range 100 {
+			burst.call(p, taking(20*ms, nil))
+		}
+		burst.Wait()
+		assert.EqualValues(t, 100, burst.succeeded.Load())
+	})
+}
+
 func TestAdaptiveLimitAdmitsAFewCallsInAStallAndRecovers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, p := limited(brace.AdaptiveLimitConfig{})
 		var stall, after offerLoad
-		stall.run(p, 100, 10, func() callee { return hang })
+		stall.run(p, 100, 10, each(hang))
 		assert.Greater(t, stall.refused.Load(), int64(850))
 		assert.Equal(t, 1, l.Usage().Limit)
 		stall.Wait()
 
-		after.run(p, 100, 5, func() callee { return taking(5*ms, nil) })
+		after.run(p, 100, 5, each(taking(5*ms, nil)))
 		after.Wait()
 		assert.Zero(t, after.refused.Load())
 	})
@@ -169,7 +288,7 @@ func TestAdaptiveLimitThatObservesOrIsOffRefusesNothing(t *testing.T) {
 			var events eventLog
 			var load offerLoad
 			_, p := limited(cfg)
-			load.run(brace.Observe("payments", p, events.observers()...), 100, 3, func() callee { return hang })
+			load.run(brace.Observe("payments", p, events.observers()...), 100, 3, each(hang))
 			load.Wait()
 			assert.Zero(t, load.refused.Load())
 			assert.Equal(t, cfg.ObserveOnly, len(events.of(brace.EventWouldRefuse)) > 0)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/brace-go/brace/bench/scenario"
@@ -23,67 +22,55 @@ func TestSweepRandom(t *testing.T) {
 // peerRate keeps the peer, which is slower to run, to the cheaper points.
 const peerRate = 500
 
-// A tally sums up one client's runs of one fault.
-type tally struct {
-	goodputs []float64
-	met      int
-}
+// A tally is one client's goodputs under one fault.
+type tally []float64
 
-func (ta *tally) add(r *scenario.Result) {
-	ta.goodputs = append(ta.goodputs, r.Goodput())
-	if r.Goodput() >= scenario.MinGoodput {
-		ta.met++
+func (ta tally) String() string {
+	met := 0
+	for _, goodput := range ta {
+		if goodput >= scenario.MinGoodput {
+			met++
+		}
 	}
+	return fmt.Sprintf("%d of %d, worst %s", met, len(ta), percent(slices.Min(ta)))
 }
 
-func (ta *tally) String() string {
-	return fmt.Sprintf("%d of %d, worst %s", ta.met, len(ta.goodputs), percent(slices.Min(ta.goodputs)))
+type faultTallies struct {
+	ours, ourRuns, peer tally
+	loadMet             int
 }
 
 func sweep(t *testing.T, name string, all []scenario.Scenario) {
-	type column struct {
-		ours, peer tally
-		loadMet    int
-	}
-	var (
-		faults  []string
-		points  []scenario.Point
-		columns = map[string]*column{}
-		misses  = map[scenario.Point][]string{}
-	)
+	var faults []string
+	tallies := map[string]*faultTallies{}
+	misses := newTable("Fault", "Calls/s", "Service", "Timeout", "Workers", "Goodput", "Load", "Goodput, told the workers")
 	for _, s := range all {
 		fault := s.Fault.Name
-		if columns[fault] == nil {
-			faults, columns[fault] = append(faults, fault), &column{}
+		if tallies[fault] == nil {
+			faults, tallies[fault] = append(faults, fault), &faultTallies{}
 		}
-		c, r := columns[fault], scenario.Run(t, s, scenario.Brace)
-		c.ours.add(r)
+		f, runs := tallies[fault], scenario.Try(t, s, scenario.Brace)
+		f.ours = append(f.ours, runs.Goodput())
+		for _, r := range runs {
+			f.ourRuns = append(f.ourRuns, r.Goodput())
+		}
 		if s.Rate <= peerRate {
-			c.peer.add(scenario.Run(t, s, scenario.FailsafeTuned))
+			f.peer = append(f.peer, scenario.Try(t, s, scenario.FailsafeTuned).Goodput())
 		}
-		if r.Goodput() < scenario.MinGoodput {
-			misses[s.Point] = append(misses[s.Point], fault+" "+percent(r.Goodput()))
+		if runs.Load() <= s.Fault.MaxLoad() {
+			f.loadMet++
 		}
-		if r.Load() <= s.Fault.MaxLoad() {
-			c.loadMet++
-		} else {
-			misses[s.Point] = append(misses[s.Point], fault+" load "+ratio(r.Load()))
+		if runs.Goodput() < scenario.MinGoodput || runs.Load() > s.Fault.MaxLoad() {
+			misses.row(fault, count(s.Rate), s.Service.String(), s.Timeout.String(), strconv.Itoa(s.Workers()),
+				percent(runs.Goodput()), ratio(runs.Load()), percent(scenario.Try(t, s, scenario.Informed(s.Point)).Goodput()))
 		}
-		points = append(points, s.Point)
 	}
 
-	summary := newTable("Fault", "brace: goodput met", "brace: load met", scenario.FailsafeTuned.Name+": goodput met")
+	summary := newTable("Fault", "brace: goodput met", "in single runs", "brace: load met", scenario.FailsafeTuned.Name+": goodput met")
 	for _, fault := range faults {
-		c := columns[fault]
-		summary.row(fault, c.ours.String(), fmt.Sprintf("%d of %d", c.loadMet, len(c.ours.goodputs)), c.peer.String())
+		f := tallies[fault]
+		summary.row(fault, f.ours.String(), f.ourRuns.String(), fmt.Sprintf("%d of %d", f.loadMet, len(f.ours)), f.peer.String())
 	}
 	summary.publish(t, name)
-
-	missed := newTable("Calls/s", "Service", "Timeout", "Workers", "Misses")
-	for _, p := range slices.Compact(points) {
-		if misses[p] != nil {
-			missed.row(count(p.Rate), p.Service.String(), p.Timeout.String(), strconv.Itoa(p.Workers()), strings.Join(misses[p], ", "))
-		}
-	}
-	missed.publish(t, name+" misses")
+	misses.publish(t, name+" misses")
 }

@@ -58,6 +58,19 @@ func newBrace(cfg brace.Config) brace.Policy {
 	return d
 }
 
+// Informed is a yardstick, not a client that anyone can have: it is told how many
+// workers p has, and never sends more calls than that. Calls wait for a place as
+// they do at brace's settled limit.
+func Informed(p Point) Client {
+	return Client{"told the workers", func(d time.Duration) brace.Policy {
+		return brace.Chain(
+			brace.NewRetry(brace.RetryConfig{}),
+			brace.NewBulkhead(brace.BulkheadConfig{MaxConcurrent: p.Workers(), MaxQueue: 8, MaxWait: 2 * d}),
+			brace.NewTimeout(d),
+		)
+	}}
+}
+
 func timeoutOnly(d time.Duration) brace.Policy {
 	return brace.PolicyFunc(func(ctx context.Context, fn callee) error {
 		ctx, cancel := context.WithTimeout(ctx, d)

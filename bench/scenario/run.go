@@ -39,14 +39,15 @@ type Result struct {
 // Goodput returns the successful calls as a share of the most that the server's
 // capacity allows. It can pass 1, as calls may wait out the end of the fault.
 func (r *Result) Goodput() float64 {
-	inFault := r.Offered.sum(FaultStart, r.Fault.End())
+	inFault := r.offeredInFault()
 	return r.Succeeded.sum(0, Length) / (r.Offered.sum(0, Length) - inFault + r.mostInFault(inFault))
 }
 
 // Load returns the requests sent during the fault, for each call offered.
-func (r *Result) Load() float64 {
-	return r.Requests.sum(FaultStart, r.Fault.End()) / r.Offered.sum(FaultStart, r.Fault.End())
-}
+func (r *Result) Load() float64 { return r.sentInFault() / r.offeredInFault() }
+
+func (r *Result) offeredInFault() float64 { return r.Offered.sum(FaultStart, r.Fault.End()) }
+func (r *Result) sentInFault() float64    { return r.Requests.sum(FaultStart, r.Fault.End()) }
 
 // MinGoodput is the target for [Result.Goodput].
 const MinGoodput = 0.95

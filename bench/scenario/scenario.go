@@ -51,11 +51,9 @@ type Point struct {
 // Reference is the dependency of the five headline scenarios.
 var Reference = Point{Rate: 5000, Service: 20 * time.Millisecond, Timeout: 500 * time.Millisecond}
 
-// Workers keeps the server 80% busy. A small server gets a little more room, or
-// chance bursts would overload it without any fault.
+// Workers returns the fewest that are at most 80% busy.
 func (p Point) Workers() int {
-	busy := p.Rate * p.Service.Seconds()
-	return int(math.Ceil(busy + max(busy/4, math.Sqrt(busy))))
+	return int(math.Ceil(p.Rate * float64(p.Service) * 1.25 / float64(time.Second)))
 }
 
 func (p Point) String() string {

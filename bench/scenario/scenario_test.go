@@ -20,7 +20,7 @@ func TestDefaultsMeetTheTargets(t *testing.T) {
 		{Rate: 20, Service: 2 * ms, Timeout: 16 * ms},
 		{Rate: 50, Service: 100 * ms, Timeout: 800 * ms},
 		{Rate: 300, Service: 2 * ms, Timeout: 20 * ms},
-		{Rate: 300, Service: 100 * ms, Timeout: 400 * ms},
+		{Rate: 300, Service: 100 * ms, Timeout: 300 * ms},
 		{Rate: 100, Service: 400 * ms, Timeout: 10_000 * ms},
 	} {
 		for _, s := range scenario.Five(p) {
@@ -28,6 +28,22 @@ func TestDefaultsMeetTheTargets(t *testing.T) {
 			t.Logf("%v: goodput %.3f, load %.2f", s, r.Goodput(), r.Load())
 			assert.GreaterOrEqual(t, r.Goodput(), scenario.MinGoodput, "goodput in %v", s)
 			assert.LessOrEqual(t, r.Load(), s.Fault.MaxLoad(), "load in %v", s)
+		}
+	}
+}
+
+func TestDefaultsMeetTheTargetsOnASmallDependency(t *testing.T) {
+	for _, p := range []scenario.Point{
+		{Rate: 5, Service: 2 * ms, Timeout: 6 * ms},
+		{Rate: 5, Service: 400 * ms, Timeout: 1200 * ms},
+		{Rate: 100, Service: 2 * ms, Timeout: 6 * ms},
+	} {
+		for _, f := range []scenario.Fault{scenario.Hiccup, scenario.Brownout} {
+			s := scenario.Scenario{Point: p, Fault: f}
+			runs := scenario.Try(t, s, scenario.Brace)
+			t.Logf("%v: goodput %.3f, load %.2f", s, runs.Goodput(), runs.Load())
+			assert.GreaterOrEqual(t, runs.Goodput(), scenario.MinGoodput, "goodput in %v", s)
+			assert.LessOrEqual(t, runs.Load(), f.MaxLoad(), "load in %v", s)
 		}
 	}
 }

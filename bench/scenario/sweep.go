@@ -21,7 +21,7 @@ func Grid() (all []Scenario) {
 	}
 	points = append(points,
 		Point{2000, 400 * ms, 1200 * ms}, Point{2000, 400 * ms, 10_000 * ms}, Point{5000, 20 * ms, 60 * ms},
-		Point{20_000, 2 * ms, 16 * ms},
+		Point{20_000, 2 * ms, 16 * ms}, Point{20_000, 20 * ms, 60 * ms}, Point{20_000, 400 * ms, 3200 * ms},
 	)
 	for i, p := range points {
 		all = append(all, p.Faults(uint64(i), 10)...)

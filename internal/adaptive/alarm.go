@@ -4,17 +4,17 @@ import "math"
 
 const (
 	// A call is slow if it takes longer than each of these.
-	leastAlarm      = 0.25 // of the timeout
+	leastAlarm      = 0.25
 	alarmFactor     = 1.15 // times the usual latency
-	alarmDeviations = 1.4  // above the usual latency
+	alarmDeviations = 1.3  // above the usual latency
 
 	usualMemory = 128 // calls
 
-	cohortSpan = 1.0 / 12 // of the timeout
-	maxCohorts = 16       // a power of two, so that their numbers can wrap
+	cohortSpan = 1.0 / 12
+	maxCohorts = 16 // a power of two, so that their numbers can wrap
 
-	quickCallWorth = 2 // slow calls
-	leastSurplus   = 3 // of slow calls; a large cohort needs more
+	quickCallWorth = 2   // slow calls
+	leastSurplus   = 2.5 // of slow calls; a large cohort needs more
 )
 
 // An alarm rings when most calls have become slow. A queue does that, and a long
@@ -39,13 +39,12 @@ type cohort struct {
 }
 
 // A baseline is how answered calls fare while there is no limit.
-type baseline struct{ calls, latency, deviation, load float64 }
+type baseline struct{ calls, latency, deviation float64 }
 
-func (b *baseline) add(load int32, took float64) {
+func (b *baseline) add(took float64) {
 	b.calls = min(b.calls+1, usualMemory)
 	b.latency += (took - b.latency) / b.calls
 	b.deviation += (math.Abs(took-b.latency) - b.deviation) / b.calls
-	b.load += (float64(load) - b.load) / b.calls
 }
 
 // slow returns the latency from which a call is slow. It is lenient at first, as

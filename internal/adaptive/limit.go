@@ -1,5 +1,8 @@
 // Package adaptive finds how many calls a dependency can take at once.
 //
+// Times and latencies that are a float64 are in timeouts. The constants were
+// tuned on the failure scenarios.
+//
 // Invariant: every ticket is counted in flight exactly once, from Acquire to
 // Release. Once a limit is past its grace, a call that would exceed it is
 // admitted only if no other has been for a whole timeout, so stuck calls cannot

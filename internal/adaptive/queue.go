@@ -20,6 +20,7 @@ const (
 
 type waiter struct {
 	turn   chan Ticket
+	since  float64
 	repeat bool
 	place  *list.Element // nil once it is served
 }
@@ -54,13 +55,16 @@ func (l *Limit) join(repeat bool) *waiter {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now, room := l.now(), maxWaiters
-	if l.control.inGrace(now) {
+	if oldest := l.oldestWaiter(); oldest != nil && now-oldest.since > 1 {
+		l.control.grace = false
+	}
+	if l.control.grace {
 		room = maxGraceWaiters
 	}
 	if l.waiters.Len() >= room || l.control.silence.stalled() && (!repeat || l.inFlight() == 0) {
 		return nil
 	}
-	w := &waiter{turn: make(chan Ticket, 1), repeat: repeat}
+	w := &waiter{turn: make(chan Ticket, 1), since: now, repeat: repeat}
 	w.place = l.waiters.PushBack(w)
 	l.serveWaiters(now) // a place may have come free since Acquire
 	return w
@@ -74,16 +78,14 @@ func (l *Limit) giveUp(ctx context.Context, w *waiter) (Ticket, bool) {
 		return <-w.turn, true // served at the last moment
 	}
 	l.waiters.Remove(w.place)
-	now := l.now()
-	if !l.control.inGrace(now) || ctx.Err() != nil {
+	if !l.control.grace || ctx.Err() != nil {
 		return Ticket{}, false
 	}
-	return l.control.issue(now, int32(l.calls.Add(1)), w.repeat), true
+	return l.control.issue(l.now(), int32(l.calls.Add(1)), w.repeat), true
 }
 
 func (l *Limit) serveWaiters(now float64) {
-	for l.waiters.Len() > 0 {
-		w := l.waiters.Front().Value.(*waiter)
+	for w := l.oldestWaiter(); w != nil; w = l.oldestWaiter() {
 		ticket, ok := l.admit(now, w.repeat)
 		if !ok {
 			return
@@ -92,4 +94,11 @@ func (l *Limit) serveWaiters(now float64) {
 		w.place = nil
 		w.turn <- ticket
 	}
+}
+
+func (l *Limit) oldestWaiter() *waiter {
+	if l.waiters.Len() == 0 {
+		return nil
+	}
+	return l.waiters.Front().Value.(*waiter)
 }

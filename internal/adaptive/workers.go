@@ -8,10 +8,11 @@ import (
 const (
 	candidates = 64
 
-	serviceMemory = 16   // calls
-	spread        = 0.35 // of the logarithm of a latency
-	maxMisfit     = 25   // so that a candidate can come back when the dependency changes
-	plausible     = 1    // the misfit up to which a candidate counts
+	serviceMemory = 24    // calls
+	spread        = 0.35  // of the logarithm of a latency
+	maxMisfit     = 20    // so that a candidate can come back when the dependency changes
+	forgiveness   = 0.001 // of the misfit, for each call, so that higher loads are tried again
+	plausible     = 1     // the misfit up to which a candidate counts
 )
 
 // Each number of workers up to 10, then steps of 14% to about 12,000.
@@ -24,11 +25,11 @@ var logWorkers = func() (logs [candidates]float64) {
 	return logs
 }()
 
-// Preferring few workers makes the guess about 40% more than the highest load
+// Preferring few workers makes the guess about a third more than the highest load
 // tried, for as long as no load has made calls slower.
 var preference = func() (weights [candidates]float64) {
 	for i, w := range logWorkers {
-		weights[i] = math.Pow(math.Exp(w)+2.5, -3)
+		weights[i] = math.Pow(math.Exp(w)+2.5, -3.5)
 	}
 	return weights
 }()
@@ -57,20 +58,15 @@ func (f *workerFit) add(load int32, took float64, timedOut bool) {
 		}
 		f.logService[i] += float32(miss / f.calls)
 		f.misfit[i] += float32(miss * miss / (2 * spread * spread) * (1 - 1/f.calls))
+		if w > logLoad {
+			f.misfit[i] *= 1 - forgiveness
+		}
 	}
 	f.rebase()
 }
 
 // forgetService is for when the latency has changed, whatever the load.
 func (f *workerFit) forgetService() { f.calls = 0 }
-
-// atLeast rules out fewer workers than a load that the dependency kept up with.
-func (f *workerFit) atLeast(load float64) {
-	for i := 0; i < candidates-1 && logWorkers[i] < math.Log(load); i++ {
-		f.misfit[i] = 2 * maxMisfit
-	}
-	f.rebase()
-}
 
 // rebase gives the best candidate a misfit of 0.
 func (f *workerFit) rebase() {
