@@ -134,7 +134,7 @@ func TestAdaptiveLimitFindsTheWorkersWhenServiceIsCloseToTheTimeout(t *testing.T
 
 			slowdown.Store(8)
 			slowed.run(p, 5*n, 200, server)
-			assert.Equal(t, n, l.Usage().Limit)
+			assert.Contains(t, []int{n, n + 1}, l.Usage().Limit, "it tries one more now and then")
 			slowed.Wait()
 			assert.Greater(t, float64(slowed.succeeded.Load()), 0.85*float64(n)*200/0.76, "%d workers", n)
 		})

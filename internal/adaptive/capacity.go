@@ -8,7 +8,6 @@ const (
 
 	recentMemory = 20   // calls
 	leastInTime  = 0.87 // of the recent calls
-	benefit      = 0.65 // of the doubt, in calls: only trying a load can rule it out
 )
 
 // A capacity is how many calls the dependency can have in flight: the greater of
@@ -30,7 +29,7 @@ func (c *capacity) size(now float64) float64 {
 	answers := c.recentAnswers(now)
 	// The fit sees only our load, and other clients may be filling the workers.
 	ours := c.workers * min((1-c.timedOut)/leastInTime, 1)
-	return max(answers-countNoise*math.Sqrt(answers), ours+benefit)
+	return max(answers-countNoise*math.Sqrt(answers), math.Round(ours))
 }
 
 func (c *capacity) countAnswer(now float64) { c.answers, c.countedAt = c.recentAnswers(now)+1, now }

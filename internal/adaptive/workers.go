@@ -8,10 +8,11 @@ import (
 const (
 	candidates = 64
 
-	serviceMemory = 24    // calls
+	serviceMemory = 20    // calls
 	spread        = 0.35  // of the logarithm of a latency
 	maxMisfit     = 20    // so that a candidate can come back when the dependency changes
 	forgiveness   = 0.001 // of the misfit, for each call, so that higher loads are tried again
+	reach         = 1.5   // from the fewest plausible workers to the most
 	plausible     = 1     // the misfit up to which a candidate counts
 )
 
@@ -23,15 +24,6 @@ var logWorkers = func() (logs [candidates]float64) {
 		workers = max(workers+1, math.Round(workers*1.14))
 	}
 	return logs
-}()
-
-// Preferring few workers makes the guess about a third more than the highest load
-// tried, for as long as no load has made calls slower.
-var preference = func() (weights [candidates]float64) {
-	for i, w := range logWorkers {
-		weights[i] = math.Pow(math.Exp(w)+2.5, -3.5)
-	}
-	return weights
 }()
 
 // A workerFit guesses how many calls the dependency serves side by side. Up to
@@ -76,14 +68,15 @@ func (f *workerFit) rebase() {
 	}
 }
 
-// guess returns a weighted mean of the plausible candidates.
+// guess returns the middle of the plausible candidates. While no load has made
+// calls slower, that is a good quarter more than the highest one tried.
 func (f *workerFit) guess() float64 {
-	var sum, weights float64
+	fewest, most := math.Inf(1), 0.0
 	for i, misfit := range &f.misfit {
 		if misfit <= plausible {
-			weight := preference[i] * math.Exp(-float64(misfit))
-			sum, weights = sum+weight*logWorkers[i], weights+weight
+			fewest, most = min(fewest, logWorkers[i]), logWorkers[i]
 		}
 	}
-	return math.Exp(sum / weights)
+	fewest, most = math.Round(math.Exp(fewest)), math.Round(math.Exp(most))
+	return (fewest + min(most, fewest*reach+1)) / 2
 }
