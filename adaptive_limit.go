@@ -12,10 +12,10 @@ import (
 // AdaptiveLimitConfig configures an [AdaptiveLimit].
 type AdaptiveLimitConfig struct {
 	// Timeout is how long callers wait for an attempt. The limit does not
-	// enforce it, but keeps answers within it. Default 5 s; in [New], the time
-	// that an attempt gets.
+	// enforce it, but keeps answers within it, or within callers' deadlines if those
+	// are shorter. Default 5 s; in [New], the time that an attempt gets.
 	Timeout time.Duration `json:"timeout" yaml:"timeout"`
-	// ObserveOnly reports each call that it would hold back, but lets all pass.
+	// ObserveOnly reports each call that it would refuse, but lets all pass.
 	ObserveOnly bool `json:"observe_only" yaml:"observe_only"`
 	// Disabled passes every call straight through.
 	Disabled bool `json:"disabled" yaml:"disabled"`
@@ -29,10 +29,10 @@ func (c AdaptiveLimitConfig) Validate() error {
 // AdaptiveLimit is a bulkhead that finds its own size. It limits nothing until most
 // calls have become slow, and then holds the dependency at its capacity.
 //
-// At first it only delays calls, up to 10,000 of them, so that a pause costs none.
-// Once a call times out or has waited a whole Timeout, eight may wait and the rest
-// are refused at once. A call waits at most twice Timeout, and only while its
-// deadline leaves a whole Timeout for the attempt.
+// Until the limit proves to be needed, it only delays calls, up to 10,000 of them,
+// and lets those pass that cannot wait; so a pause costs no call. After that, eight
+// may wait and the rest are refused at once. A call waits at most three Timeouts,
+// and only while its deadline leaves a whole Timeout for the attempt.
 type AdaptiveLimit struct {
 	cfg       AdaptiveLimitConfig
 	limit     *adaptive.Limit
@@ -54,20 +54,32 @@ func (l *AdaptiveLimit) run(ctx context.Context, c call) error {
 	if l.cfg.Disabled {
 		return c.next(ctx)
 	}
-	repeat := c.scope.retries > 0 || l.forHedges
+	repeat := l.forHedges || (c.scope.retries > 0 && passed[*Retry](c))
 	ticket, ok := l.limit.Acquire(repeat)
-	if !ok && !l.cfg.ObserveOnly {
+	switch {
+	case ok, l.forHedges:
+	case ctx.Value(admittedBy{l.limit}) != nil:
+		return c.next(ctx) // the place that it would wait for is its own caller's
+	case l.cfg.ObserveOnly:
+		ticket, ok = l.limit.PassInGrace(repeat)
+	default:
 		ticket, ok = l.limit.Wait(ctx, repeat)
 	}
 	if !ok {
 		return l.refuse(ctx, c)
 	}
+	if ticket.Limited {
+		ctx = context.WithValue(ctx, admittedBy{l.limit}, true)
+	}
 	result := adaptive.Abandoned // stays so if fn panics
-	defer func() { l.limit.Release(ticket, result) }()
+	defer func() { l.limit.Release(ctx, ticket, result) }()
 	err := c.next(ctx)
 	result = resultOf(ctx, err)
 	return err
 }
+
+// admittedBy marks the context of a call that holds a place in a limit.
+type admittedBy struct{ limit *adaptive.Limit }
 
 func (l *AdaptiveLimit) refuse(ctx context.Context, c call) error {
 	if !l.cfg.ObserveOnly {
@@ -86,6 +98,8 @@ func resultOf(ctx context.Context, err error) adaptive.Result {
 		return adaptive.Abandoned
 	case errors.Is(err, ErrTimeout):
 		return adaptive.TimedOut
+	case ended(ctx) != nil:
+		return adaptive.Expired
 	default:
 		return adaptive.Failed
 	}

@@ -119,6 +119,47 @@ func TestAdaptiveLimitHoldsAnOverloadedDependencyAtCapacityThenLetsGo(t *testing
 	})
 }
 
+func TestAdaptiveLimitKeepsAnswersWithinCallersDeadlines(t *testing.T) {
+	for _, deadline := range []time.Duration{200 * ms, 600 * ms, time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			_, p := limited(brace.AdaptiveLimitConfig{})
+			p = brace.Chain(brace.NewDeadline(deadline), p)
+			server := oneWorker(2 * ms)
+			var healthy, overload offerLoad
+			healthy.run(p, 250, 3, server)
+			overload.run(p, 1000, 10, server)
+			overload.Wait()
+			assert.Greater(t, overload.succeeded.Load(), int64(4750), "95%% of capacity, within %v", deadline)
+		})
+	}
+}
+
+func TestAdaptiveLimitIsOffWithNothingToSayWhatIsLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var load offerLoad
+		load.run(newDependency(t, brace.Config{DisableTimeout: true}), 10, 100, each(taking(30*time.Second, nil)))
+		load.Wait()
+		assert.EqualValues(t, 1000, load.succeeded.Load())
+	})
+}
+
+func TestAdaptiveLimitIgnoresYesterdaysSlowCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, p := limited(brace.AdaptiveLimitConfig{})
+		var load offerLoad
+		load.run(p, 50, 5, each(taking(20*ms, nil)))
+		time.Sleep(time.Second)
+		for range 10 {
+			load.call(p, taking(600*ms, nil))
+		}
+		load.Wait()
+
+		time.Sleep(24 * time.Hour)
+		require.NoError(t, p.Do(t.Context(), succeed))
+		assert.Zero(t, l.Usage().Limit)
+	})
+}
+
 func TestAdaptiveLimitFindsTheWorkersWhenServiceIsCloseToTheTimeout(t *testing.T) {
 	for _, n := range []int{1, 2, 4, 7} {
 		synctest.Test(t, func(t *testing.T) {
@@ -134,7 +175,7 @@ func TestAdaptiveLimitFindsTheWorkersWhenServiceIsCloseToTheTimeout(t *testing.T
 
 			slowdown.Store(8)
 			slowed.run(p, 5*n, 200, server)
-			assert.Contains(t, []int{n, n + 1}, l.Usage().Limit, "it tries one more now and then")
+			assert.InDelta(t, n, l.Usage().Limit, 1, "it tries one more now and then, and makes up for it")
 			slowed.Wait()
 			assert.Greater(t, float64(slowed.succeeded.Load()), 0.85*float64(n)*200/0.76, "%d workers", n)
 		})
@@ -145,6 +186,7 @@ func TestAdaptiveLimitLosesNoCallWhileAllCanFinishInTime(t *testing.T) {
 	for name, trouble := range map[string]func(began time.Time) callee{
 		"a pause":              func(began time.Time) callee { return taking(max(900*ms-time.Since(began), 20*ms), nil) },
 		"slower, but not full": func(time.Time) callee { return taking(500*ms, nil) },
+		"much slower":          func(time.Time) callee { return taking(700*ms, nil) },
 	} {
 		for _, deadline := range []time.Duration{time.Second, time.Hour} {
 			t.Run(name+" within "+deadline.String(), func(t *testing.T) {
@@ -179,69 +221,9 @@ func TestANewAdaptiveLimitLetsAtMost10000CallsWait(t *testing.T) {
 		assert.Equal(t, 10_000, l.Usage().Waiting)
 		assert.EqualValues(t, 100, load.refused.Load())
 
-		time.Sleep(2*time.Second + ms)
+		time.Sleep(3*time.Second + ms)
 		assert.Zero(t, l.Usage().Waiting)
 		load.Wait()
-	})
-}
-
-func TestRetriesStayOutOfAStall(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		d := newDependency(t, brace.Config{Timeout: time.Second, Retry: brace.RetryConfig{MaxAttempts: 5}})
-		assert.Equal(t, 5, details(t, d.Do(t.Context(), hang)).Attempts, "a lone call")
-
-		took, err := timed(func() error { return d.Do(t.Context(), hang) })
-		require.ErrorIs(t, err, brace.ErrOverloaded)
-		require.ErrorIs(t, err, brace.ErrTimeout)
-		assert.Equal(t, 1, details(t, err).Attempts)
-		assert.Less(t, took, 1200*ms, "there was nothing to wait for")
-
-		require.NoError(t, d.Do(t.Context(), succeed))
-		assert.NoError(t, d.Do(t.Context(), scripted(hang, succeed).run))
-	})
-}
-
-func TestRetriesAfterAStallFollowTheFirstThatIsAnswered(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		d := newDependency(t, brace.Config{Timeout: time.Second})
-		var load offerLoad
-		for range 8 {
-			load.call(d, scripted(hang, taking(200*ms, nil)).run)
-		}
-		load.Wait()
-		assert.EqualValues(t, 8, load.succeeded.Load())
-	})
-}
-
-func TestAdaptiveLimitForgetsAStallAfterAQuietSpell(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		l, p := limited(brace.AdaptiveLimitConfig{})
-		var stall, burst offerLoad
-		stall.run(p, 100, 5, each(hang))
-		stall.Wait()
-		require.Equal(t, 1, l.Usage().Limit)
-
-		time.Sleep(31 * time.Second)
-		for range 100 {
-			burst.call(p, taking(20*ms, nil))
-		}
-		burst.Wait()
-		assert.EqualValues(t, 100, burst.succeeded.Load())
-	})
-}
-
-func TestAdaptiveLimitAdmitsAFewCallsInAStallAndRecovers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		l, p := limited(brace.AdaptiveLimitConfig{})
-		var stall, after offerLoad
-		stall.run(p, 100, 10, each(hang))
-		assert.Greater(t, stall.refused.Load(), int64(850))
-		assert.Equal(t, 1, l.Usage().Limit)
-		stall.Wait()
-
-		after.run(p, 100, 5, each(taking(5*ms, nil)))
-		after.Wait()
-		assert.Zero(t, after.refused.Load())
 	})
 }
 
@@ -294,6 +276,20 @@ func TestAdaptiveLimitThatObservesOrIsOffRefusesNothing(t *testing.T) {
 			assert.Equal(t, cfg.ObserveOnly, len(events.of(brace.EventWouldRefuse)) > 0)
 		})
 	}
+}
+
+func TestAdaptiveLimitThatObservesReportsNoCallThatItWouldOnlyDelay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var events eventLog
+		var load offerLoad
+		l, p := limited(brace.AdaptiveLimitConfig{ObserveOnly: true})
+		p = brace.Observe("payments", p, events.observers()...)
+		load.run(p, 200, 5, each(taking(20*ms, nil)))
+		load.run(p, 200, 2, each(taking(500*ms, nil)))
+		assert.InDelta(t, 100, l.Usage().InUse, 1)
+		load.Wait()
+		assert.Empty(t, events.of(brace.EventWouldRefuse))
+	})
 }
 
 func TestAdaptiveLimitReleasesOnPanic(t *testing.T) {

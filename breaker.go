@@ -2,6 +2,7 @@ package brace
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -97,8 +98,13 @@ func (b *Breaker) count(ctx context.Context, c call, p *phase) error {
 // probe runs a call in the half-open state, if it gets a slot.
 func (b *Breaker) probe(ctx context.Context, c call, p *phase) error {
 	slot, ok := p.trial.admit(b.now())
-	if !ok {
+	switch {
+	case !ok && ctx.Value(probeOf{p.trial}) != nil:
+		return c.next(ctx)
+	case !ok:
 		return b.refuse(ctx, c, 0)
+	case p.trial.nested.Load():
+		ctx = context.WithValue(ctx, probeOf{p.trial}, true)
 	}
 	release, granted := b.claim(ctx, slot.lease)
 	if !granted {
@@ -123,6 +129,9 @@ func (b *Breaker) probe(ctx context.Context, c call, p *phase) error {
 	outcome = judge(ctx, err, took, b.cfg.FairTime)
 	if outcome == Success && b.slow(took) {
 		outcome = Failure
+	}
+	if outcome == Neutral && errors.Is(err, ErrBreakerOpen) {
+		p.trial.nested.Store(true)
 	}
 	return err
 }

@@ -23,8 +23,8 @@ type BreakerConfig struct {
 	ConsecutiveFailures int `json:"consecutive_failures" yaml:"consecutive_failures"`
 	// FailureCount opens at this many failures in the window. Default: off.
 	FailureCount int `json:"failure_count" yaml:"failure_count"`
-	// SlowCall is the duration from which a call is slow. A slow probe has
-	// failed. Default: off.
+	// SlowCall is the duration from which a call is slow, with any wait in a queue
+	// further in. A slow probe has failed. Default: off.
 	SlowCall time.Duration `json:"slow_call" yaml:"slow_call"`
 	// SlowCallRate opens at this share of slow calls in the window. Default 0.5.
 	SlowCallRate float64 `json:"slow_call_rate" yaml:"slow_call_rate"`

@@ -3,6 +3,7 @@ package brace
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -10,6 +11,9 @@ import (
 // results.
 type trial struct {
 	cfg *BreakerConfig
+	// Set once a probe's own fn was refused. If that was by this breaker, no probe
+	// can succeed unless the calls nested in it pass.
+	nested atomic.Bool
 
 	mu             sync.Mutex
 	lease          time.Duration
@@ -18,6 +22,9 @@ type trial struct {
 	credit         float64 // with ProbeShare: each caller adds the share, and a probe costs 1
 	verdict        State
 }
+
+// probeOf marks the context of a probe whose nested calls may pass.
+type probeOf struct{ trial *trial }
 
 type slot struct{ start, lease time.Duration }
 

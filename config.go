@@ -18,7 +18,8 @@ type Config struct {
 	Timeout time.Duration `json:"timeout" yaml:"timeout"`
 	// AdaptiveTimeout, if its Floor is set, shortens Timeout to follow the p99.
 	AdaptiveTimeout AdaptiveTimeoutConfig `json:"adaptive_timeout" yaml:"adaptive_timeout"`
-	// DisableTimeout leaves attempts bounded only by their context.
+	// DisableTimeout leaves attempts bounded only by their context. The adaptive
+	// limit is then off too, unless Deadline or its own Timeout says what is late.
 	DisableTimeout bool `json:"disable_timeout" yaml:"disable_timeout"`
 
 	// Deadline bounds the whole call. Default: only the caller's context does.
@@ -109,6 +110,7 @@ func (c Config) withDefaults() Config {
 		// A sum that overflows leaves the breaker's own default.
 		c.Breaker.ProbeTimeout = cmp.Or(c.Breaker.ProbeTimeout, max(attempt+c.RateLimit.MaxWait+c.Bulkhead.MaxWait+time.Second, 0))
 	}
+	c.AdaptiveLimit.Disabled = c.AdaptiveLimit.Disabled || c.AdaptiveLimit.Timeout == 0
 	return c
 }
 

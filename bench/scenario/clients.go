@@ -65,7 +65,7 @@ func Informed(p Point) Client {
 	return Client{"told the workers", func(d time.Duration) brace.Policy {
 		return brace.Chain(
 			brace.NewRetry(brace.RetryConfig{}),
-			brace.NewBulkhead(brace.BulkheadConfig{MaxConcurrent: p.Workers(), MaxQueue: 8, MaxWait: 2 * d}),
+			brace.NewBulkhead(brace.BulkheadConfig{MaxConcurrent: p.Workers(), MaxQueue: 8, MaxWait: 3 * d}),
 			brace.NewTimeout(d),
 		)
 	}}

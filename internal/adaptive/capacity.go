@@ -3,7 +3,7 @@ package adaptive
 import "math"
 
 const (
-	targetLatency = 0.8
+	targetLatency = 0.8 // of the time that callers allow
 	countNoise    = 0.7 // times the root of a count
 
 	recentMemory = 20   // calls
@@ -17,7 +17,7 @@ const (
 // be answered that soon again. And as many as it has workers do not queue at all,
 // which is what counts when the service time itself is near the target.
 type capacity struct {
-	answers, countedAt float64 // a count that fades over targetLatency
+	answers, countedAt float64 // a count that fades over the target latency
 
 	fit     workerFit
 	workers float64 // its latest guess
@@ -25,17 +25,19 @@ type capacity struct {
 	latency, timedOut float64 // the mean, and the share, of the recent calls
 }
 
-func (c *capacity) size(now float64) float64 {
-	answers := c.recentAnswers(now)
+func (c *capacity) size(now, allowed float64) float64 {
+	answers := c.recentAnswers(now, allowed)
 	// The fit sees only our load, and other clients may be filling the workers.
 	ours := c.workers * min((1-c.timedOut)/leastInTime, 1)
 	return max(answers-countNoise*math.Sqrt(answers), math.Round(ours))
 }
 
-func (c *capacity) countAnswer(now float64) { c.answers, c.countedAt = c.recentAnswers(now)+1, now }
+func (c *capacity) countAnswer(now, allowed float64) {
+	c.answers, c.countedAt = c.recentAnswers(now, allowed)+1, now
+}
 
-func (c *capacity) recentAnswers(now float64) float64 {
-	return c.answers * math.Exp((c.countedAt-now)/targetLatency)
+func (c *capacity) recentAnswers(now, allowed float64) float64 {
+	return c.answers * math.Exp((c.countedAt-now)/(targetLatency*allowed))
 }
 
 func (c *capacity) learn(load int32, took float64, timedOut bool) {

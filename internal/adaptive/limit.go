@@ -7,12 +7,13 @@
 // Release. Once a limit is past its grace, a call that would exceed it is
 // admitted only if no other has been for a whole timeout, so stuck calls cannot
 // shut the door for good. Calls already in Acquire when the limit comes on may
-// still pass. A waiter leaves the queue once, under the lock: with a ticket, or
-// by giving up.
+// still pass. A waiter leaves the queue once, under the lock: with a ticket,
+// turned away, or by giving up.
 package adaptive
 
 import (
 	"container/list"
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,7 +26,8 @@ type Result uint8
 const (
 	Abandoned Result = iota // the caller left, which says nothing of the load
 	Answered                // in time or not
-	Failed                  // like Abandoned if it was quick, else like TimedOut
+	Failed                  // like TimedOut if it took as long as callers allow
+	Expired                 // by the caller's deadline; the same, else like Abandoned
 	TimedOut
 )
 
@@ -57,15 +59,17 @@ type Ticket struct {
 	start  float64
 	cohort uint32
 	load   int32 // calls in flight, this one included
-	repeat bool
-	sample bool // the controller learns from it
+	// Limited is set if there was a limit when the call was admitted.
+	Limited bool
+	repeat  bool
+	sample  bool // the controller learns from it
 }
 
 func (t Ticket) timed() bool { return t.load > 0 }
 
 // New returns a limit for calls that are given up after timeout.
 func New(timeout time.Duration) *Limit {
-	return &Limit{born: time.Now(), timeout: timeout, control: controller{quietTime: float64(quietTime) / float64(timeout)}}
+	return &Limit{born: time.Now(), timeout: timeout, control: newController(float64(quietTime) / float64(timeout))}
 }
 
 // Acquire admits a call, or reports false. A repeat is a retry or a hedge.
@@ -89,22 +93,43 @@ func (l *Limit) admit(now float64, repeat bool) (Ticket, bool) {
 	if ok {
 		l.calls.Add(1)
 	}
-	if busy := !l.control.limiting && l.control.alarm.open().calls >= largeCohort; busy != l.busy.Load() {
-		l.busy.Store(busy)
-	}
+	l.updateBusy()
 	return ticket, ok
 }
 
+func (l *Limit) updateBusy() {
+	if busy := !l.control.limiting && l.control.alarm.open().calls >= largeCohort; busy != l.busy.Load() {
+		l.busy.Store(busy)
+	}
+}
+
 // Release ends the call that got t.
-func (l *Limit) Release(t Ticket, r Result) {
+func (l *Limit) Release(ctx context.Context, t Ticket, r Result) {
 	l.leave()
-	if !t.timed() && l.busy.Load() {
-		return
+	if t.timed() || !l.busy.Load() {
+		l.finish(ctx, t, r)
+	}
+}
+
+func (l *Limit) finish(ctx context.Context, t Ticket, r Result) {
+	allowed := oneTimeout
+	if t.sample {
+		if deadline, ok := ctx.Deadline(); ok {
+			allowed = l.inTimeouts(deadline.Sub(l.born)) - t.start
+		}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := l.now()
-	l.control.finish(now, t, r)
+	if t.sample {
+		l.control.noteAllowed(allowed)
+	}
+	if t.timed() {
+		l.control.finish(now, t, r)
+	} else {
+		l.control.finishUntimed(now, r)
+	}
+	l.updateBusy()
 	l.serveWaiters(now)
 }
 
@@ -118,6 +143,8 @@ func (l *Limit) Usage() (inFlight, waiting, limit int) {
 	return int(l.inFlight()), l.waiters.Len(), limit
 }
 
-func (l *Limit) now() float64    { return float64(time.Since(l.born)) / float64(l.timeout) }
+func (l *Limit) inTimeouts(d time.Duration) float64 { return float64(d) / float64(l.timeout) }
+
+func (l *Limit) now() float64    { return l.inTimeouts(time.Since(l.born)) }
 func (l *Limit) inFlight() int32 { return int32(l.calls.Load()) }
 func (l *Limit) leave()          { l.calls.Add(^uint64(0)) }

@@ -41,10 +41,10 @@ func TestEveryTicketIsCountedOnceUnderStress(t *testing.T) {
 					}
 					if healthy := time.Since(start)/(250*time.Millisecond)%2 == 0; healthy {
 						time.Sleep(upTo(2))
-						l.Release(ticket, adaptive.Answered)
+						l.Release(t.Context(), ticket, adaptive.Answered)
 					} else {
 						time.Sleep(timeout - upTo(4))
-						l.Release(ticket, adaptive.Result(random.IntN(4)))
+						l.Release(t.Context(), ticket, adaptive.Result(random.IntN(5)))
 					}
 				}
 			})
@@ -73,7 +73,7 @@ func TestStuckCallsCannotShutTheDoor(t *testing.T) {
 }
 
 func TestStateIsSmall(t *testing.T) {
-	assert.LessOrEqual(t, unsafe.Sizeof(adaptive.Limit{}), uintptr(1100))
+	assert.LessOrEqual(t, unsafe.Sizeof(adaptive.Limit{}), uintptr(1152))
 }
 
 func BenchmarkAcquireRelease(b *testing.B) {
@@ -81,7 +81,7 @@ func BenchmarkAcquireRelease(b *testing.B) {
 	b.RunParallel(func(pb *testing.PB) {
 		for pb.Next() {
 			if ticket, ok := l.Acquire(false); ok {
-				l.Release(ticket, adaptive.Answered)
+				l.Release(b.Context(), ticket, adaptive.Answered)
 			}
 		}
 	})

@@ -15,14 +15,14 @@ const (
 	// pause, and leave no work behind if they are not.
 	maxGraceWaiters = 10_000
 
-	patience = 2 // timeouts
+	patience = 3 // timeouts: what a call's attempts may take by default
 )
 
 type waiter struct {
-	turn   chan Ticket
+	turn   chan Ticket // closed to turn it away
 	since  float64
 	repeat bool
-	place  *list.Element // nil once it is served
+	place  *list.Element // nil once it has its answer
 }
 
 // Wait is for a call that Acquire turned away. If there is room in the queue, it
@@ -32,36 +32,53 @@ func (l *Limit) Wait(ctx context.Context, repeat bool) (Ticket, bool) {
 	if deadline, ok := ctx.Deadline(); ok {
 		wait = min(wait, max(time.Until(deadline), 0)-l.timeout)
 	}
+	if wait <= 0 {
+		return l.PassInGrace(repeat)
+	}
 	w := l.join(repeat)
 	if w == nil {
 		return Ticket{}, false
 	}
-	if wait > 0 {
-		timer := time.NewTimer(wait)
-		defer timer.Stop()
-		select {
-		case ticket := <-w.turn:
-			return ticket, true
-		case <-timer.C:
-		case <-ctx.Done():
-		}
+
+	timer := time.NewTimer(wait)
+	defer timer.Stop()
+	select {
+	case ticket, ok := <-w.turn:
+		return ticket, ok
+	case <-timer.C:
+	case <-ctx.Done():
 	}
-	return l.giveUp(ctx, w)
+	switch {
+	case !l.leaveQueue(w):
+		ticket, ok := <-w.turn // answered at the last moment
+		return ticket, ok
+	case ctx.Err() != nil:
+		return Ticket{}, false
+	default:
+		return l.PassInGrace(repeat)
+	}
 }
 
-// join returns nil if there is no room. In a stall, only repeats wait, and only
-// for the outcome of a call in flight: the rest are better off knowing at once.
+// PassInGrace is for a call that Acquire turned away, and that cannot wait. It
+// admits the call over the limit, if that is in its grace.
+func (l *Limit) PassInGrace(repeat bool) (Ticket, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.control.mayPass(repeat) {
+		return Ticket{}, false
+	}
+	return l.control.issue(l.now(), int32(l.calls.Add(1)), repeat), true
+}
+
+// join returns nil if there is no room.
 func (l *Limit) join(repeat bool) *waiter {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	now, room := l.now(), maxWaiters
-	if oldest := l.oldestWaiter(); oldest != nil && now-oldest.since > 1 {
-		l.control.grace = false
+	now := l.now()
+	if oldest := l.oldestWaiter(); oldest != nil && now-oldest.since > oneTimeout {
+		l.control.grace.review(now, l.control.limit(now))
 	}
-	if l.control.grace {
-		room = maxGraceWaiters
-	}
-	if l.waiters.Len() >= room || l.control.silence.stalled() && (!repeat || l.inFlight() == 0) {
+	if l.waiters.Len() >= l.room(repeat) {
 		return nil
 	}
 	w := &waiter{turn: make(chan Ticket, 1), since: now, repeat: repeat}
@@ -70,29 +87,40 @@ func (l *Limit) join(repeat bool) *waiter {
 	return w
 }
 
-// giveUp lets a call that can wait no longer pass, if the limit is in its grace.
-func (l *Limit) giveUp(ctx context.Context, w *waiter) (Ticket, bool) {
+func (l *Limit) room(repeat bool) int {
+	switch {
+	case l.control.grace.on:
+		return maxGraceWaiters
+	case l.control.silence.stalled() && !repeat:
+		return 0 // a new call is better off knowing at once
+	default:
+		return maxWaiters
+	}
+}
+
+// leaveQueue reports false if w has had its answer.
+func (l *Limit) leaveQueue(w *waiter) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if w.place == nil {
-		return <-w.turn, true // served at the last moment
+		return false
 	}
 	l.waiters.Remove(w.place)
-	if !l.control.grace || ctx.Err() != nil {
-		return Ticket{}, false
-	}
-	return l.control.issue(l.now(), int32(l.calls.Add(1)), w.repeat), true
+	return true
 }
 
 func (l *Limit) serveWaiters(now float64) {
 	for w := l.oldestWaiter(); w != nil; w = l.oldestWaiter() {
-		ticket, ok := l.admit(now, w.repeat)
-		if !ok {
+		switch ticket, ok := l.admit(now, w.repeat); {
+		case ok:
+			w.turn <- ticket
+		case l.inFlight() == 0:
+			close(w.turn) // a barred repeat, with no outcome to wait for
+		default:
 			return
 		}
 		l.waiters.Remove(w.place)
 		w.place = nil
-		w.turn <- ticket
 	}
 }
 

@@ -68,6 +68,9 @@ func (f *workerFit) rebase() {
 	}
 }
 
+// bounded reports whether load has clearly made calls slower.
+func (f *workerFit) bounded() bool { return f.misfit[candidates-1] > maxMisfit/2 }
+
 // guess returns the middle of the plausible candidates. While no load has made
 // calls slower, that is a good quarter more than the highest one tried.
 func (f *workerFit) guess() float64 {

@@ -1,0 +1,153 @@
+package brace_test
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/brace-go/brace"
+)
+
+func TestAdaptiveLimitAdmitsAFewCallsInAStallAndRecovers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, p := limited(brace.AdaptiveLimitConfig{})
+		var stall, after offerLoad
+		stall.run(p, 100, 10, each(hang))
+		assert.Greater(t, stall.refused.Load(), int64(850))
+		assert.Equal(t, 1, l.Usage().Limit)
+		stall.Wait()
+
+		after.run(p, 100, 5, each(taking(5*ms, nil)))
+		after.Wait()
+		assert.Zero(t, after.refused.Load())
+	})
+}
+
+func TestRetriesStayOutOfAStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{Timeout: time.Second, Retry: brace.RetryConfig{MaxAttempts: 5}})
+		assert.Equal(t, 5, details(t, d.Do(t.Context(), hang)).Attempts, "a lone call")
+
+		took, err := timed(func() error { return d.Do(t.Context(), hang) })
+		require.ErrorIs(t, err, brace.ErrOverloaded)
+		require.ErrorIs(t, err, brace.ErrTimeout)
+		assert.Equal(t, 1, details(t, err).Attempts)
+		assert.Less(t, took, 1200*ms, "there was nothing to wait for")
+
+		require.NoError(t, d.Do(t.Context(), succeed))
+		assert.NoError(t, d.Do(t.Context(), scripted(hang, succeed).run))
+	})
+}
+
+func TestRetriesAfterAStallFollowTheFirstThatIsAnswered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{Timeout: time.Second})
+		var load offerLoad
+		for range 8 {
+			load.call(d, scripted(hang, taking(200*ms, nil)).run)
+		}
+		load.Wait()
+		assert.EqualValues(t, 8, load.succeeded.Load())
+	})
+}
+
+func TestAdaptiveLimitForgetsAStallAfterAQuietSpell(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, p := limited(brace.AdaptiveLimitConfig{})
+		var stall, burst offerLoad
+		stall.run(p, 100, 5, each(hang))
+		stall.Wait()
+		require.Equal(t, 1, l.Usage().Limit)
+
+		time.Sleep(31 * time.Second)
+		for range 100 {
+			burst.call(p, taking(20*ms, nil))
+		}
+		burst.Wait()
+		assert.EqualValues(t, 100, burst.succeeded.Load())
+	})
+}
+
+func burst(p brace.Policy, calls int, fn callee) (succeeded int64) {
+	var load offerLoad
+	for range calls {
+		load.call(p, fn)
+	}
+	load.Wait()
+	return load.succeeded.Load()
+}
+
+func TestABurstSoonAfterHungCallsLosesNone(t *testing.T) {
+	for _, hung := range []int{1, 4} {
+		synctest.Test(t, func(t *testing.T) {
+			d := newDependency(t, brace.Config{Timeout: time.Second})
+			burst(d, 50, taking(20*ms, nil))
+			burst(d, hung, hang)
+			time.Sleep(2 * time.Second)
+			assert.EqualValues(t, 50, burst(d, 50, taking(20*ms, nil)), "after %d hung", hung)
+		})
+	}
+}
+
+func TestAFewHungCallsAmongManyThatBeganWithThemAreNoStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, p := limited(brace.AdaptiveLimitConfig{})
+		var load offerLoad
+		for range 5 {
+			load.call(p, hang)
+		}
+		burst(p, 95, taking(20*ms, nil))
+		load.Wait()
+		assert.Zero(t, l.Usage().Limit)
+	})
+}
+
+func TestAQuickFailureEndsAStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{Timeout: time.Second})
+		repeat(t.Context(), 2, d, hang)
+		assert.NoError(t, d.Do(t.Context(), scripted(fail, succeed).run))
+	})
+}
+
+func TestRetriesDoNotWaitOnceNothingIsInFlight(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{Timeout: time.Second})
+		took, _ := timed(func() error { burst(d, 6, hang); return nil })
+		assert.Less(t, took, 3500*ms, "the first attempts, and two retries in turn")
+	})
+}
+
+func TestAStallAtAHighRateLeavesOnePlace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, p := limited(brace.AdaptiveLimitConfig{})
+		burst(p, 1000, hang)
+		var load offerLoad
+		for range 50 {
+			load.call(p, hang)
+		}
+		synctest.Wait()
+		assert.Equal(t, brace.Usage{InUse: 1, Limit: 1}, l.Usage())
+		load.Wait()
+	})
+}
+
+func TestCallsNestedInOneDependencyRecoverFromAStallAndFromAnOutage(t *testing.T) {
+	for name, trouble := range map[string]callee{"stall": hang, "outage": fail} {
+		synctest.Test(t, func(t *testing.T) {
+			d := newDependency(t, brace.Config{Timeout: time.Second})
+			burst(d, 20, trouble)
+			nested := func(ctx context.Context) error { return d.Do(ctx, taking(20*ms, nil)) }
+			var err error
+			for range 10 {
+				time.Sleep(500 * ms)
+				err = d.Do(t.Context(), nested)
+			}
+			assert.NoError(t, err, name)
+		})
+	}
+}
