@@ -60,6 +60,8 @@ func (l *AdaptiveLimit) run(ctx context.Context, c call) error {
 	case ok, l.forHedges:
 	case ctx.Value(admittedBy{l.limit}) != nil:
 		return c.next(ctx) // the place that it would wait for is its own caller's
+	case c.isLoneProbe():
+		ticket, ok = l.limit.Pass(repeat), true // every other call is being refused until it ends
 	case l.cfg.ObserveOnly:
 		ticket, ok = l.limit.PassInGrace(repeat)
 	default:

@@ -151,3 +151,21 @@ func TestCallsNestedInOneDependencyRecoverFromAStallAndFromAnOutage(t *testing.T
 		})
 	}
 }
+
+func TestABreakersProbeDoesNotWaitAtTheLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{Timeout: time.Second, Breaker: brace.BreakerConfig{FailureCount: 3, OpenFor: 100 * ms}})
+		var load offerLoad
+		defer load.Wait()
+		load.run(d, 100, 3, each(taking(20*ms, nil)))
+		for d.Breaker().State() != brace.StateHalfOpen {
+			load.call(d, hang)
+			time.Sleep(10 * ms)
+		}
+		require.Positive(t, d.Stats().AdaptiveLimit.Waiting)
+
+		took, err := timed(func() error { return d.Do(t.Context(), succeed) })
+		require.NoError(t, err)
+		assert.Zero(t, took)
+	})
+}

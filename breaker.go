@@ -136,6 +136,16 @@ func (b *Breaker) probe(ctx context.Context, c call, p *phase) error {
 	return err
 }
 
+// isLoneProbe reports whether a breaker further out has let only this call through.
+func (c call) isLoneProbe() bool {
+	for at := c.at; at != nil; at = at.outer {
+		if b, ok := at.layer.(*Breaker); ok && b.cfg.Probes == 1 && !b.cfg.ObserveOnly && b.phase.Load().state == StateHalfOpen {
+			return true
+		}
+	}
+	return false
+}
+
 func (b *Breaker) refuse(ctx context.Context, c call, retryAfter time.Duration) error {
 	if b.cfg.ObserveOnly {
 		c.reporter().emit(ctx, Event{Kind: EventWouldRefuse, Reason: label(ErrBreakerOpen)})

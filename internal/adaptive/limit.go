@@ -4,11 +4,10 @@
 // tuned on the failure scenarios.
 //
 // Invariant: every ticket is counted in flight exactly once, from Acquire to
-// Release. Once a limit is past its grace, a call that would exceed it is
-// admitted only if no other has been for a whole timeout, so stuck calls cannot
-// shut the door for good. Calls already in Acquire when the limit comes on may
-// still pass. A waiter leaves the queue once, under the lock: with a ticket,
-// turned away, or by giving up.
+// Release. Acquire admits a call over the limit only if no other has been
+// admitted for a whole timeout, so stuck calls cannot shut the door for good.
+// Calls already in Acquire when the limit comes on may still pass. A waiter leaves
+// the queue once, under the lock: with a ticket, turned away, or by giving up.
 package adaptive
 
 import (

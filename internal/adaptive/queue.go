@@ -67,7 +67,18 @@ func (l *Limit) PassInGrace(repeat bool) (Ticket, bool) {
 	if !l.control.mayPass(repeat) {
 		return Ticket{}, false
 	}
-	return l.control.issue(l.now(), int32(l.calls.Add(1)), repeat), true
+	return l.pass(repeat), true
+}
+
+// Pass admits a call over the limit.
+func (l *Limit) Pass(repeat bool) Ticket {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.pass(repeat)
+}
+
+func (l *Limit) pass(repeat bool) Ticket {
+	return l.control.issue(l.now(), int32(l.calls.Add(1)), repeat)
 }
 
 // join returns nil if there is no room.
