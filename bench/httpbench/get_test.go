@@ -5,6 +5,7 @@ package httpbench
 
 import (
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -36,8 +37,12 @@ var clients = []struct {
 	{"plain+timeout", func(_ testing.TB, base http.RoundTripper) *http.Client {
 		return &http.Client{Transport: base, Timeout: attemptTimeout}
 	}},
+	{"least", func(_ testing.TB, base http.RoundTripper) *http.Client {
+		return &http.Client{Transport: least{base}}
+	}},
 	// Timeout, retry with a budget, breaker and adaptive limit.
 	{"brace", braceClient(brace.Config{Name: "origin"})},
+	// Retry and breaker.
 	{"brace-no-timeout", braceClient(brace.Config{Name: "origin", DisableTimeout: true})},
 	// Retry alone: it has no breaker, and by default no timeout.
 	{"retryablehttp", func(_ testing.TB, base http.RoundTripper) *http.Client {
@@ -65,14 +70,20 @@ func braceClient(cfg brace.Config) func(testing.TB, http.RoundTripper) *http.Cli
 
 var payload = []byte(strings.Repeat("x", 1<<10))
 
-func startOrigin(tb testing.TB) (url string, base http.RoundTripper) {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+func startOrigin(tb testing.TB, protocol string) (url string, base http.RoundTripper) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/plain")
 		_, _ = w.Write(payload)
 	}))
-	transport := &http.Transport{MaxIdleConnsPerHost: 100}
+	if server.EnableHTTP2 = protocol == "h2"; protocol == "http" {
+		server.Start()
+	} else {
+		server.StartTLS()
+	}
 	tb.Cleanup(server.Close)
-	tb.Cleanup(transport.CloseIdleConnections)
+	transport := server.Client().Transport.(*http.Transport)
+	transport.MaxIdleConnsPerHost = 100
+	transport.IdleConnTimeout = 90 * time.Second // as in net/http's default, and brace's
 	return server.URL, transport
 }
 
@@ -97,7 +108,7 @@ func get(tb testing.TB, c *http.Client, url string) {
 func BenchmarkGet(b *testing.B) {
 	for _, client := range clients {
 		b.Run("client="+client.name, func(b *testing.B) {
-			url, base := startOrigin(b)
+			url, base := startOrigin(b, "http")
 			c := client.over(b, base)
 			get(b, c, url) // opens the connection
 			b.ReportAllocs()
@@ -108,36 +119,53 @@ func BenchmarkGet(b *testing.B) {
 	}
 }
 
-// The clients take turns, 2,000 requests each, so that a drift in the machine's
-// speed reaches all of them. Each gets the median of its ratios to plain.
+// The clients take turns in a random order, so that a drift in the machine's speed
+// reaches all of them. Each gets the median of its ratios to plain. A turn is long
+// enough to pay for its own garbage.
 func BenchmarkGetInTurns(b *testing.B) {
-	url, base := startOrigin(b)
-	var all []*http.Client
-	for _, client := range clients {
-		all = append(all, client.over(b, base))
-	}
-	ratios := make([][]float64, len(all))
-	for b.Loop() {
-		took := make([]float64, len(all))
-		for i, c := range all {
-			start := time.Now()
-			for range 2000 {
-				get(b, c, url)
+	for _, protocol := range []string{"http", "https", "h2"} {
+		b.Run("protocol="+protocol, func(b *testing.B) {
+			url, base := startOrigin(b, protocol)
+			var all []*http.Client
+			for _, client := range clients {
+				all = append(all, client.over(b, base))
 			}
-			took[i] = time.Since(start).Seconds()
-			ratios[i] = append(ratios[i], took[i]/took[0])
-		}
-	}
-	for i, client := range clients {
-		slices.Sort(ratios[i])
-		b.ReportMetric(ratios[i][len(ratios[i])/2], client.name+"/plain")
+			var plain []float64
+			ratios := make([][]float64, len(all))
+			for b.Loop() {
+				took := make([]float64, len(all))
+				for _, i := range rand.Perm(len(all)) {
+					took[i] = turn(b, all[i], url)
+				}
+				for i := range all {
+					ratios[i] = append(ratios[i], took[i]/took[0])
+				}
+				plain = append(plain, took[0])
+			}
+			b.ReportMetric(median(plain), "ns/op")
+			for i, client := range clients[1:] {
+				b.ReportMetric(median(ratios[i+1]), client.name+"/plain")
+			}
+		})
 	}
 }
+
+// turn returns the nanoseconds for each request.
+func turn(b *testing.B, c *http.Client, url string) float64 {
+	const requests = 1000
+	start := time.Now()
+	for range requests {
+		get(b, c, url)
+	}
+	return float64(time.Since(start)) / requests
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 func BenchmarkGetParallel(b *testing.B) {
 	for _, client := range clients {
 		b.Run("client="+client.name, func(b *testing.B) {
-			url, base := startOrigin(b)
+			url, base := startOrigin(b, "http")
 			c := client.over(b, base)
 			b.SetParallelism(8)
 			b.ReportAllocs()
@@ -154,7 +182,7 @@ func BenchmarkGetParallel(b *testing.B) {
 func TestBraceAllocatesLessThanFailsafe(t *testing.T) {
 	allocs := make(map[string]float64)
 	for _, client := range clients {
-		url, base := startOrigin(t)
+		url, base := startOrigin(t, "http")
 		c := client.over(t, base)
 		allocs[client.name] = testing.AllocsPerRun(200, func() { get(t, c, url) })
 		t.Logf("%-14s %.0f allocations", client.name, allocs[client.name])
