@@ -56,12 +56,22 @@ func (l *AdaptiveLimit) run(ctx context.Context, c call) error {
 	}
 	repeat := l.forHedges || (c.scope.retries > 0 && passed[*Retry](c))
 	ticket, ok := l.limit.Acquire(repeat)
+	if !ok {
+		return l.overLimit(ctx, c, repeat)
+	}
+	return l.attempt(ctx, c, ticket)
+}
+
+// overLimit finds a place for a call that did not get one at once, or refuses it.
+func (l *AdaptiveLimit) overLimit(ctx context.Context, c call, repeat bool) error {
+	var ticket adaptive.Ticket
+	var ok bool
 	switch {
-	case ok, l.forHedges:
+	case l.forHedges:
 	case ctx.Value(admittedBy{l.limit}) != nil:
 		return c.next(ctx) // the place that it would wait for is its own caller's
 	case c.isLoneProbe():
-		ticket, ok = l.limit.Pass(repeat), true // every other call is being refused until it ends
+		ticket, ok = l.limit.Pass(repeat), true // every other call is refused until it ends
 	case l.cfg.ObserveOnly:
 		ticket, ok = l.limit.PassInGrace(repeat)
 	default:
@@ -70,13 +80,20 @@ func (l *AdaptiveLimit) run(ctx context.Context, c call) error {
 	if !ok {
 		return l.refuse(ctx, c)
 	}
-	if ticket.Limited {
-		ctx = context.WithValue(ctx, admittedBy{l.limit}, true)
-	}
+	return l.attempt(ctx, c, ticket)
+}
+
+func (l *AdaptiveLimit) attempt(ctx context.Context, c call, ticket adaptive.Ticket) error {
 	result := adaptive.Abandoned // stays so if fn panics
 	defer func() { l.limit.Release(ctx, ticket, result) }()
+	if ticket.Limited() {
+		ctx = context.WithValue(ctx, admittedBy{l.limit}, true)
+	}
 	err := c.next(ctx)
-	result = resultOf(ctx, err)
+	result = adaptive.Answered
+	if err != nil {
+		result = resultOf(ctx, err)
+	}
 	return err
 }
 

@@ -94,7 +94,7 @@ func (k *controller) issue(now float64, load int32, repeat bool) Ticket {
 	if sample {
 		k.sampledAt, k.sampledLoad = now, load
 	}
-	return Ticket{start: now, cohort: k.alarm.admit(now), load: load, Limited: k.limiting, repeat: repeat, sample: sample}
+	return Ticket{start: now, cohort: k.alarm.admit(now), load: load, marks: marks{k.limiting, repeat, sample}}
 }
 
 // noteAllowed takes in the time that a caller's deadline left for its call.

@@ -53,16 +53,21 @@ const (
 	quietTime    = 30 * time.Second
 )
 
-// A Ticket stands for one admitted call.
+// A Ticket stands for one admitted call. Four fields keep it in registers.
 type Ticket struct {
 	start  float64
 	cohort uint32
 	load   int32 // calls in flight, this one included
-	// Limited is set if there was a limit when the call was admitted.
-	Limited bool
-	repeat  bool
-	sample  bool // the controller learns from it
+	marks
 }
+
+type marks struct {
+	limited, repeat bool
+	sample          bool // the controller learns from it
+}
+
+// Limited reports whether there was a limit when the call was admitted.
+func (t Ticket) Limited() bool { return t.limited }
 
 func (t Ticket) timed() bool { return t.load > 0 }
 
