@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/brace-go/brace/internal/adaptive"
@@ -31,8 +32,8 @@ func (c AdaptiveLimitConfig) Validate() error {
 //
 // Until the limit proves to be needed, it only delays calls, up to 10,000 of them,
 // and lets those pass that cannot wait; so a pause costs no call. After that, eight
-// may wait and the rest are refused at once. A call waits at most three Timeouts,
-// and only while its deadline leaves a whole Timeout for the attempt.
+// may wait and the rest are refused at once. An attempt waits at most three
+// Timeouts, and only while its deadline leaves it a whole Timeout.
 type AdaptiveLimit struct {
 	cfg       AdaptiveLimitConfig
 	limit     *adaptive.Limit
@@ -66,11 +67,12 @@ func (l *AdaptiveLimit) run(ctx context.Context, c call) error {
 func (l *AdaptiveLimit) overLimit(ctx context.Context, c call, repeat bool) error {
 	var ticket adaptive.Ticket
 	var ok bool
-	switch {
+	switch callers, _ := ctx.Value(placeIn{l.limit}).(*place); {
 	case l.forHedges:
-	case ctx.Value(admittedBy{l.limit}) != nil:
-		return c.next(ctx) // the place that it would wait for is its own caller's
-	case c.isLoneProbe():
+	case callers.borrow(): // a nested call might wait for that very place
+		defer callers.giveBack()
+		ticket, ok = l.limit.Pass(repeat), true
+	case c.isLoneProbe(ctx):
 		ticket, ok = l.limit.Pass(repeat), true // every other call is refused until it ends
 	case l.cfg.ObserveOnly:
 		ticket, ok = l.limit.PassInGrace(repeat)
@@ -87,7 +89,9 @@ func (l *AdaptiveLimit) attempt(ctx context.Context, c call, ticket adaptive.Tic
 	result := adaptive.Abandoned // stays so if fn panics
 	defer func() { l.limit.Release(ctx, ticket, result) }()
 	if ticket.Limited() {
-		ctx = context.WithValue(ctx, admittedBy{l.limit}, true)
+		held := new(place)
+		defer held.leave()
+		ctx = context.WithValue(ctx, placeIn{l.limit}, held)
 	}
 	err := c.next(ctx)
 	result = adaptive.Answered
@@ -97,8 +101,14 @@ func (l *AdaptiveLimit) attempt(ctx context.Context, c call, ticket adaptive.Tic
 	return err
 }
 
-// admittedBy marks the context of a call that holds a place in a limit.
-type admittedBy struct{ limit *adaptive.Limit }
+// A place is what a call holds in a limit. It can lend it to one nested call at a time.
+type place struct{ lent, left atomic.Bool }
+
+type placeIn struct{ limit *adaptive.Limit }
+
+func (p *place) borrow() bool { return p != nil && !p.left.Load() && !p.lent.Swap(true) }
+func (p *place) giveBack()    { p.lent.Store(false) }
+func (p *place) leave()       { p.left.Store(true) }
 
 func (l *AdaptiveLimit) refuse(ctx context.Context, c call) error {
 	if !l.cfg.ObserveOnly {

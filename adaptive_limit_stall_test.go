@@ -2,6 +2,8 @@ package brace_test
 
 import (
 	"context"
+	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -141,7 +143,12 @@ func TestCallsNestedInOneDependencyRecoverFromAStallAndFromAnOutage(t *testing.T
 		synctest.Test(t, func(t *testing.T) {
 			d := newDependency(t, brace.Config{Timeout: time.Second})
 			burst(d, 20, trouble)
-			nested := func(ctx context.Context) error { return d.Do(ctx, taking(20*ms, nil)) }
+			nested := func(ctx context.Context) error {
+				if err := d.Do(ctx, taking(20*ms, nil)); err != nil {
+					return errors.New(err.Error()) // as %v leaves it
+				}
+				return nil
+			}
 			var err error
 			for range 10 {
 				time.Sleep(500 * ms)
@@ -167,5 +174,35 @@ func TestABreakersProbeDoesNotWaitAtTheLimit(t *testing.T) {
 		took, err := timed(func() error { return d.Do(t.Context(), succeed) })
 		require.NoError(t, err)
 		assert.Zero(t, took)
+	})
+}
+
+func TestAPlaceIsLentToOneNestedCallAndOnlyWhileItIsHeld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, p := limited(brace.AdaptiveLimitConfig{})
+		burst(p, 20, hang)
+		fanOut := func(ctx context.Context) int64 {
+			inherit := brace.PolicyFunc(func(_ context.Context, fn callee) error { return p.Do(context.WithoutCancel(ctx), fn) })
+			var sent atomic.Int64
+			burst(inherit, 10, func(ctx context.Context) error { sent.Add(1); return hang(ctx) })
+			return sent.Load()
+		}
+		var afterwards func() int64
+		_ = p.Do(t.Context(), func(ctx context.Context) error {
+			assert.EqualValues(t, 1, fanOut(ctx))
+			afterwards = func() int64 { return fanOut(ctx) }
+			return hang(ctx)
+		})
+		assert.EqualValues(t, 1, afterwards(), "the one place of a stall")
+	})
+}
+
+func TestImpatientCallersMakeNoStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{})
+		var impatient offerLoad
+		impatient.run(brace.Chain(brace.NewDeadline(80*ms), d), 100, 10, each(taking(200*ms, nil)))
+		assert.EqualValues(t, 100, burst(d, 100, taking(200*ms, nil)))
+		impatient.Wait()
 	})
 }

@@ -2,7 +2,6 @@ package brace
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -98,13 +97,11 @@ func (b *Breaker) count(ctx context.Context, c call, p *phase) error {
 // probe runs a call in the half-open state, if it gets a slot.
 func (b *Breaker) probe(ctx context.Context, c call, p *phase) error {
 	slot, ok := p.trial.admit(b.now())
-	switch {
-	case !ok && ctx.Value(probeOf{p.trial}) != nil:
-		return c.next(ctx)
-	case !ok:
+	if !ok {
+		if p.trial.admitNested(probeOf(ctx)) {
+			return c.next(ctx)
+		}
 		return b.refuse(ctx, c, 0)
-	case p.trial.nested.Load():
-		ctx = context.WithValue(ctx, probeOf{p.trial}, true)
 	}
 	release, granted := b.claim(ctx, slot.lease)
 	if !granted {
@@ -124,26 +121,13 @@ func (b *Breaker) probe(ctx context.Context, c call, p *phase) error {
 	}()
 
 	start := b.now()
-	err := c.next(ctx)
+	err := c.next(withProbe(ctx, slot))
 	took := b.now() - start
 	outcome = judge(ctx, err, took, b.cfg.FairTime)
 	if outcome == Success && b.slow(took) {
 		outcome = Failure
 	}
-	if outcome == Neutral && errors.Is(err, ErrBreakerOpen) {
-		p.trial.nested.Store(true)
-	}
 	return err
-}
-
-// isLoneProbe reports whether a breaker further out has let only this call through.
-func (c call) isLoneProbe() bool {
-	for at := c.at; at != nil; at = at.outer {
-		if b, ok := at.layer.(*Breaker); ok && b.cfg.Probes == 1 && !b.cfg.ObserveOnly && b.phase.Load().state == StateHalfOpen {
-			return true
-		}
-	}
-	return false
 }
 
 func (b *Breaker) refuse(ctx context.Context, c call, retryAfter time.Duration) error {

@@ -3,7 +3,6 @@ package brace
 import (
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -11,9 +10,6 @@ import (
 // results.
 type trial struct {
 	cfg *BreakerConfig
-	// Set once a probe's own fn was refused. If that was by this breaker, no probe
-	// can succeed unless the calls nested in it pass.
-	nested atomic.Bool
 
 	mu             sync.Mutex
 	lease          time.Duration
@@ -21,12 +17,13 @@ type trial struct {
 	passed, failed int
 	credit         float64 // with ProbeShare: each caller adds the share, and a probe costs 1
 	verdict        State
+	nested         bool // see admitNested
 }
 
-// probeOf marks the context of a probe whose nested calls may pass.
-type probeOf struct{ trial *trial }
-
-type slot struct{ start, lease time.Duration }
+type slot struct {
+	start, lease time.Duration
+	hindered     bool // a call nested in it was refused
+}
 
 func (s *slot) expired(now time.Duration) bool { return now-s.start >= s.lease }
 
@@ -47,7 +44,7 @@ func (t *trial) admit(now time.Duration) (*slot, bool) {
 		}
 		t.credit--
 	}
-	s := &slot{now, t.lease}
+	s := &slot{start: now, lease: t.lease}
 	t.running = append(t.running, s)
 	return s, true
 }
@@ -62,6 +59,9 @@ func (t *trial) finish(s *slot, now time.Duration, outcome Outcome) State {
 		return StateHalfOpen
 	}
 	t.running = slices.Delete(t.running, i, i+1)
+	if s.hindered && outcome == Failure {
+		outcome = Neutral
+	}
 
 	switch outcome {
 	case Success:

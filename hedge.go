@@ -115,7 +115,7 @@ func hedgeAttempt[T any](ctx context.Context, p Policy, h *Hedger, r *race[T]) (
 		}
 		gates.reporter().emit(ctx, Event{Kind: EventHedge, Duration: time.Since(start)})
 		r.edge, _ = first[*attemptEdge](gates)
-		r.enter(ctx, gates)
+		r.enter(withProbe(ctx, nil), gates) // a hedge is no part of a probe
 	}
 
 	v, err := r.result()

@@ -242,3 +242,17 @@ func TestANoThatClassifyRecognisesEndsTheRace(t *testing.T) {
 		assert.Equal(t, 15*ms, took)
 	})
 }
+
+func TestAProbeIsNotHedgedEvenOnceNestedCallsPass(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := brace.NewBreaker(brace.BreakerConfig{ConsecutiveFailures: 1, OpenFor: time.Second})
+		repeat(t.Context(), 1, b, fail)
+		time.Sleep(time.Second)
+		require.ErrorIs(t, b.Do(t.Context(), func(ctx context.Context) error { return b.Do(ctx, succeed) }), brace.ErrBreakerOpen)
+
+		fn := racing(taking(100*ms, nil))
+		_, err := fn.winner(t.Context(), b, hedgeAfter(10*ms))
+		require.NoError(t, err)
+		assert.EqualValues(t, 1, fn.started.Load())
+	})
+}

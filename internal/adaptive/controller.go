@@ -21,6 +21,7 @@ const (
 // needed. It takes the time as an argument, and has no lock.
 type controller struct {
 	quietTime float64 // after which what it has seen is out of date
+	fairTime  float64 // the least that allowed can be, so that impatient callers make no stall
 	allowed   float64 // the time that callers' deadlines leave, on average, up to a timeout
 
 	alarm    alarm
@@ -37,8 +38,8 @@ type controller struct {
 	heldAt   float64
 }
 
-func newController(quietTime float64) controller {
-	return controller{quietTime: quietTime, allowed: oneTimeout, newestAnswered: -1}
+func newController(quietTime, fairTime float64) controller {
+	return controller{quietTime: quietTime, fairTime: min(fairTime, oneTimeout/2), allowed: oneTimeout, newestAnswered: -1}
 }
 
 // admit decides on a call that would bring the number in flight to load.
@@ -99,7 +100,7 @@ func (k *controller) issue(now float64, load int32, repeat bool) Ticket {
 
 // noteAllowed takes in the time that a caller's deadline left for its call.
 func (k *controller) noteAllowed(allowed float64) {
-	k.allowed += (min(max(allowed, sampleGap), oneTimeout) - k.allowed) / recentMemory
+	k.allowed += (min(max(allowed, k.fairTime), oneTimeout) - k.allowed) / recentMemory
 }
 
 func (k *controller) finish(now float64, t Ticket, r Result) {

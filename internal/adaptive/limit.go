@@ -51,6 +51,7 @@ const (
 	largeCohort  = 256
 	timeEvery    = 17 // a prime, so as not to fall in step with a pattern of calls
 	quietTime    = 30 * time.Second
+	fairTime     = 100 * time.Millisecond
 )
 
 // A Ticket stands for one admitted call. Four fields keep it in registers.
@@ -73,7 +74,9 @@ func (t Ticket) timed() bool { return t.load > 0 }
 
 // New returns a limit for calls that are given up after timeout.
 func New(timeout time.Duration) *Limit {
-	return &Limit{born: time.Now(), timeout: timeout, control: newController(float64(quietTime) / float64(timeout))}
+	l := &Limit{born: time.Now(), timeout: timeout}
+	l.control = newController(l.inTimeouts(quietTime), l.inTimeouts(fairTime))
+	return l
 }
 
 // Acquire admits a call, or reports false. A repeat is a retry or a hedge.
