@@ -43,7 +43,8 @@ type AdaptiveLimit struct {
 // NewAdaptiveLimit returns an adaptive concurrency limit. It panics if cfg is not valid.
 func NewAdaptiveLimit(cfg AdaptiveLimitConfig) *AdaptiveLimit {
 	must(cfg.Validate())
-	return &AdaptiveLimit{cfg: cfg, limit: adaptive.New(cmp.Or(cfg.Timeout, defaultTimeout))}
+	timeout := cmp.Or(cfg.Timeout, defaultTimeout)
+	return &AdaptiveLimit{cfg: cfg, limit: adaptive.New(timeout, fairTimeOf(timeout))}
 }
 
 // Do runs fn, or fails with [ErrOverloaded].

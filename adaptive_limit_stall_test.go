@@ -60,17 +60,13 @@ func TestRetriesAfterAStallFollowTheFirstThatIsAnswered(t *testing.T) {
 func TestAdaptiveLimitForgetsAStallAfterAQuietSpell(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, p := limited(brace.AdaptiveLimitConfig{})
-		var stall, burst offerLoad
+		var stall offerLoad
 		stall.run(p, 100, 5, each(hang))
 		stall.Wait()
 		require.Equal(t, 1, l.Usage().Limit)
 
 		time.Sleep(31 * time.Second)
-		for range 100 {
-			burst.call(p, taking(20*ms, nil))
-		}
-		burst.Wait()
-		assert.EqualValues(t, 100, burst.succeeded.Load())
+		assert.EqualValues(t, 100, burst(p, 100, taking(20*ms, nil)))
 	})
 }
 

@@ -126,9 +126,16 @@ func (c *BreakerConfig) trips(w window.Summary) bool {
 	case enough:
 		return reaches(w.Failed, w.Calls, c.FailureRate) || c.quietClientSeesOutage(w)
 	default:
-		return c.ConsecutiveFailures == 0 && w.Streak >= int64(max(defaultStreak, c.MinCalls))
+		return c.defaultStreakReached(w)
 	}
 }
+
+func (c *BreakerConfig) defaultStreakReached(w window.Summary) bool {
+	return c.ConsecutiveFailures == 0 && w.Streak >= int64(max(defaultStreak, c.MinCalls))
+}
+
+// fairTimeOf returns the default FairTime for attempts that take at most attempt.
+func fairTimeOf(attempt time.Duration) time.Duration { return min(defaultFairTime, attempt/2) }
 
 func reaches[N int | int64](part, whole N, rate float64) bool {
 	return float64(part)/float64(whole) >= rate

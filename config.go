@@ -106,7 +106,7 @@ func (c Config) withDefaults() Config {
 	c.Breaker.selfTuned = c.Breaker.OpenFor == 0 && c.Breaker.MaxOpenFor == 0
 	if attempt := c.attemptTime(); attempt > 0 {
 		c.AdaptiveLimit.Timeout = cmp.Or(c.AdaptiveLimit.Timeout, attempt)
-		c.Breaker.FairTime = cmp.Or(c.Breaker.FairTime, min(defaultFairTime, attempt/2))
+		c.Breaker.FairTime = cmp.Or(c.Breaker.FairTime, fairTimeOf(attempt))
 		// A sum that overflows leaves the breaker's own default.
 		c.Breaker.ProbeTimeout = cmp.Or(c.Breaker.ProbeTimeout, max(attempt+c.RateLimit.MaxWait+c.Bulkhead.MaxWait+time.Second, 0))
 	}

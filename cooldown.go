@@ -22,6 +22,5 @@ func (c *BreakerConfig) cooldown(previous, downFor time.Duration) time.Duration 
 // open time makes a mistake cheap. A quiet client needs that: its retry budget is
 // large beside its traffic, and would multiply the load until the rate caught up.
 func (c *BreakerConfig) quietClientSeesOutage(w window.Summary) bool {
-	return c.selfTuned && c.ConsecutiveFailures == 0 && w.Calls <= 500 &&
-		w.Streak >= int64(max(defaultStreak, c.MinCalls)) && w.StreakFor >= 400*time.Millisecond
+	return c.selfTuned && w.Calls <= 500 && c.defaultStreakReached(w) && w.StreakFor >= 400*time.Millisecond
 }

@@ -39,7 +39,7 @@ type controller struct {
 }
 
 func newController(quietTime, fairTime float64) controller {
-	return controller{quietTime: quietTime, fairTime: min(fairTime, oneTimeout/2), allowed: oneTimeout, newestAnswered: -1}
+	return controller{quietTime: quietTime, fairTime: fairTime, allowed: oneTimeout, newestAnswered: -1}
 }
 
 // admit decides on a call that would bring the number in flight to load.

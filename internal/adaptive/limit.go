@@ -51,7 +51,6 @@ const (
 	largeCohort  = 256
 	timeEvery    = 17 // a prime, so as not to fall in step with a pattern of calls
 	quietTime    = 30 * time.Second
-	fairTime     = 100 * time.Millisecond
 )
 
 // A Ticket stands for one admitted call. Four fields keep it in registers.
@@ -72,8 +71,9 @@ func (t Ticket) Limited() bool { return t.limited }
 
 func (t Ticket) timed() bool { return t.load > 0 }
 
-// New returns a limit for calls that are given up after timeout.
-func New(timeout time.Duration) *Limit {
+// New returns a limit for calls that are given up after timeout. A caller's
+// deadline counts as at least fairTime.
+func New(timeout, fairTime time.Duration) *Limit {
 	l := &Limit{born: time.Now(), timeout: timeout}
 	l.control = newController(l.inTimeouts(quietTime), l.inTimeouts(fairTime))
 	return l

@@ -18,7 +18,7 @@ import (
 func TestEveryTicketIsCountedOnceUnderStress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const timeout = 20 * time.Millisecond
-		l, start := adaptive.New(timeout), time.Now()
+		l, start := adaptive.New(timeout, timeout/2), time.Now()
 		var waited, refused atomic.Int64
 		var callers sync.WaitGroup
 		for seed := range uint64(100) {
@@ -61,7 +61,7 @@ func TestEveryTicketIsCountedOnceUnderStress(t *testing.T) {
 
 func TestStuckCallsCannotShutTheDoor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, admitted := adaptive.New(time.Second), 0
+		l, admitted := adaptive.New(time.Second, 100*time.Millisecond), 0
 		for i := range 1500 {
 			if _, ok := l.Acquire(false); ok && i >= 500 {
 				admitted++
@@ -77,7 +77,7 @@ func TestStateIsSmall(t *testing.T) {
 }
 
 func BenchmarkAcquireRelease(b *testing.B) {
-	l := adaptive.New(time.Second)
+	l := adaptive.New(time.Second, 100*time.Millisecond)
 	b.RunParallel(func(pb *testing.PB) {
 		for pb.Next() {
 			if ticket, ok := l.Acquire(false); ok {
