@@ -205,6 +205,35 @@ func TestAdaptiveLimitLosesNoCallWhileAllCanFinishInTime(t *testing.T) {
 	}
 }
 
+func TestAdaptiveLimitLosesNoWaiterAsTheLastCallLeaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, p := limited(brace.AdaptiveLimitConfig{})
+		var stall offerLoad
+		stall.run(p, 10, 1, each(hang))
+		time.Sleep(2 * time.Second) // the grace returns
+		require.Equal(t, 1, l.Usage().Limit)
+
+		// With no answers to count, the limit stays at one.
+		unanswered := func(context.Context) error {
+			return brace.Mark(context.Canceled, brace.Verdict{Outcome: brace.Neutral})
+		}
+		var refused atomic.Int64
+		var callers sync.WaitGroup
+		for range 2 {
+			callers.Go(func() {
+				for range 20_000 {
+					if errors.Is(l.Do(t.Context(), unanswered), brace.ErrOverloaded) {
+						refused.Add(1)
+					}
+				}
+			})
+		}
+		callers.Wait()
+		assert.Zero(t, refused.Load())
+		assert.Equal(t, brace.Usage{Limit: 1}, l.Usage())
+	})
+}
+
 func TestANewAdaptiveLimitLetsAtMost10000CallsWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, p := limited(brace.AdaptiveLimitConfig{})

@@ -69,15 +69,15 @@ func (k *controller) catchUp(now float64) {
 }
 
 func (k *controller) holds(now float64, load int32, repeat bool) bool {
-	if repeat && k.silence.barsRepeats() {
-		return true
-	}
-	return int(load) > k.limit(now) && now-k.admittedAt <= oneTimeout
+	return k.bars(repeat) || (int(load) > k.limit(now) && now-k.admittedAt <= oneTimeout)
 }
+
+// bars reports whether a call is held whatever the load.
+func (k *controller) bars(repeat bool) bool { return repeat && k.silence.barsRepeats() }
 
 // mayPass reports whether a call that is held, and cannot wait, goes over the limit.
 func (k *controller) mayPass(repeat bool) bool {
-	return k.grace.on && !k.grace.full && (!repeat || !k.silence.barsRepeats())
+	return k.grace.on && !k.grace.full && !k.bars(repeat)
 }
 
 func (k *controller) limit(now float64) int {

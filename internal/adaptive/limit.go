@@ -112,10 +112,13 @@ func (l *Limit) updateBusy() {
 
 // Release ends the call that got t.
 func (l *Limit) Release(ctx context.Context, t Ticket, r Result) {
-	l.leave()
-	if t.timed() || !l.busy.Load() {
-		l.finish(ctx, t, r)
+	if !t.timed() {
+		l.leave() // first, so that a limit that comes on now sees the free place
+		if l.busy.Load() {
+			return
+		}
 	}
+	l.finish(ctx, t, r)
 }
 
 func (l *Limit) finish(ctx context.Context, t Ticket, r Result) {
@@ -132,6 +135,7 @@ func (l *Limit) finish(ctx context.Context, t Ticket, r Result) {
 		l.control.noteAllowed(allowed)
 	}
 	if t.timed() {
+		l.leave() // under the lock, so that no waiter is judged without this outcome
 		l.control.finish(now, t, r)
 	} else {
 		l.control.finishUntimed(now, r)

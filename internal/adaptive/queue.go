@@ -125,8 +125,8 @@ func (l *Limit) serveWaiters(now float64) {
 		switch ticket, ok := l.admit(now, w.repeat); {
 		case ok:
 			w.turn <- ticket
-		case l.inFlight() == 0:
-			close(w.turn) // a barred repeat, with no outcome to wait for
+		case l.control.bars(w.repeat) && l.inFlight() == 0:
+			close(w.turn) // no outcome is left to wait for
 		default:
 			return
 		}
