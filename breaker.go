@@ -96,9 +96,10 @@ func (b *Breaker) count(ctx context.Context, c call, p *phase) error {
 
 // probe runs a call in the half-open state, if it gets a slot.
 func (b *Breaker) probe(ctx context.Context, c call, p *phase) error {
-	slot, ok := p.trial.admit(b.now())
+	outer := probeOf(ctx)
+	slot, ok := p.trial.admit(b.now(), outer)
 	if !ok {
-		if p.trial.admitNested(probeOf(ctx)) {
+		if p.trial.admitNested(outer) {
 			return c.next(ctx)
 		}
 		return b.refuse(ctx, c, 0)

@@ -23,12 +23,25 @@ func probeOf(ctx context.Context) *slot {
 func (t *trial) admitNested(s *slot) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !slices.Contains(t.running, s) {
+	own := t.ownSlot(s)
+	if own == nil {
 		return false
 	}
-	s.hindered = s.hindered || !t.nested
+	if !t.nested {
+		for ; s != nil; s = s.outer {
+			s.hindered.Store(true)
+		}
+	}
 	t.nested = true
-	return !s.hindered
+	return !own.hindered.Load()
+}
+
+// ownSlot returns the slot of t that s is or runs in, or nil.
+func (t *trial) ownSlot(s *slot) *slot {
+	for s != nil && !slices.Contains(t.running, s) {
+		s = s.outer
+	}
+	return s
 }
 
 // isLoneProbe reports whether a breaker further out has let only this call through.
@@ -41,12 +54,12 @@ func (c call) isLoneProbe(ctx context.Context) bool {
 	return false
 }
 
-// runs reports whether s is a slot of t, which may be nil.
+// runs reports whether s is or runs in a slot of t, which may be nil.
 func (t *trial) runs(s *slot) bool {
 	if t == nil {
 		return false
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Contains(t.running, s)
+	return t.ownSlot(s) != nil
 }

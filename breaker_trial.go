@@ -3,6 +3,7 @@ package brace
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -22,7 +23,8 @@ type trial struct {
 
 type slot struct {
 	start, lease time.Duration
-	hindered     bool // a call nested in it was refused
+	outer        *slot       // the probe that this one runs in, if any
+	hindered     atomic.Bool // a call nested in it was refused, by any breaker
 }
 
 func (s *slot) expired(now time.Duration) bool { return now-s.start >= s.lease }
@@ -31,7 +33,7 @@ func newTrial(cfg *BreakerConfig) *trial {
 	return &trial{cfg: cfg, lease: cfg.ProbeTimeout, credit: 1, verdict: StateHalfOpen}
 }
 
-func (t *trial) admit(now time.Duration) (*slot, bool) {
+func (t *trial) admit(now time.Duration, outer *slot) (*slot, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.expire(now)
@@ -44,7 +46,7 @@ func (t *trial) admit(now time.Duration) (*slot, bool) {
 		}
 		t.credit--
 	}
-	s := &slot{start: now, lease: t.lease}
+	s := &slot{start: now, lease: t.lease, outer: outer}
 	t.running = append(t.running, s)
 	return s, true
 }
@@ -59,7 +61,7 @@ func (t *trial) finish(s *slot, now time.Duration, outcome Outcome) State {
 		return StateHalfOpen
 	}
 	t.running = slices.Delete(t.running, i, i+1)
-	if s.hindered && outcome == Failure {
+	if s.hindered.Load() && outcome == Failure {
 		outcome = Neutral
 	}
 

@@ -2,6 +2,8 @@ package brace_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -109,5 +111,30 @@ func TestAUsersOwnLoopThatEndsOnARefusalMayHaveSent(t *testing.T) {
 		err := p.Do(t.Context(), fail)
 		assert.ErrorIs(t, err, brace.ErrBreakerOpen)
 		assert.Equal(t, notSent, brace.NotSent(err))
+	}
+}
+
+func TestBreakersCloseWhenTheirProbesNestInEachOther(t *testing.T) {
+	for name, report := range map[string]func(error) error{
+		"wrapped":   func(err error) error { return fmt.Errorf("nested: %w", err) },
+		"flattened": func(err error) error { return errors.New(err.Error()) },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			cfg := brace.BreakerConfig{ConsecutiveFailures: 1, OpenFor: time.Second}
+			host, route := brace.NewBreaker(cfg), brace.NewBreaker(cfg)
+			both := brace.Chain(host, route)
+			repeat(t.Context(), 1, both, fail)
+			for range 3 { // each refuses one nested call
+				time.Sleep(time.Second)
+				_ = both.Do(t.Context(), func(ctx context.Context) error {
+					if err := both.Do(ctx, succeed); err != nil {
+						return report(err)
+					}
+					return nil
+				})
+			}
+			assert.Equal(t, brace.StateClosed, host.State(), name)
+			assert.Equal(t, brace.StateClosed, route.State(), name)
+		})
 	}
 }
