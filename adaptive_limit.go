@@ -20,6 +20,8 @@ type AdaptiveLimitConfig struct {
 	ObserveOnly bool `json:"observe_only" yaml:"observe_only"`
 	// Disabled passes every call straight through.
 	Disabled bool `json:"disabled" yaml:"disabled"`
+
+	fairTime time.Duration // in New, the breaker's
 }
 
 // Validate reports each field that is out of range.
@@ -44,7 +46,7 @@ type AdaptiveLimit struct {
 func NewAdaptiveLimit(cfg AdaptiveLimitConfig) *AdaptiveLimit {
 	must(cfg.Validate())
 	timeout := cmp.Or(cfg.Timeout, defaultTimeout)
-	return &AdaptiveLimit{cfg: cfg, limit: adaptive.New(timeout, fairTimeOf(timeout))}
+	return &AdaptiveLimit{cfg: cfg, limit: adaptive.New(timeout, cmp.Or(cfg.fairTime, fairTimeOf(timeout)))}
 }
 
 // Do runs fn, or fails with [ErrOverloaded].
@@ -73,7 +75,7 @@ func (l *AdaptiveLimit) overLimit(ctx context.Context, c call, repeat bool) erro
 	case callers.borrow(): // a nested call might wait for that very place
 		defer callers.giveBack()
 		ticket, ok = l.limit.Pass(repeat), true
-	case c.isLoneProbe(ctx):
+	case callers == nil && c.isLoneProbe(ctx):
 		ticket, ok = l.limit.Pass(repeat), true // every other call is refused until it ends
 	case l.cfg.ObserveOnly:
 		ticket, ok = l.limit.PassInGrace(repeat)

@@ -193,12 +193,66 @@ func TestAPlaceIsLentToOneNestedCallAndOnlyWhileItIsHeld(t *testing.T) {
 	})
 }
 
-func TestImpatientCallersMakeNoStall(t *testing.T) {
+func TestAProbeLendsItsPlaceToOneNestedCallToo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := newDependency(t, brace.Config{})
-		var impatient offerLoad
-		impatient.run(brace.Chain(brace.NewDeadline(80*ms), d), 100, 10, each(taking(200*ms, nil)))
-		assert.EqualValues(t, 100, burst(d, 100, taking(200*ms, nil)))
-		impatient.Wait()
+		d := newDependency(t, brace.Config{Timeout: time.Second, Breaker: brace.BreakerConfig{ConsecutiveFailures: 5, OpenFor: 100 * ms}})
+		burst(d, 20, hang)
+		time.Sleep(100 * ms)
+		require.ErrorIs(t, d.Do(t.Context(), func(ctx context.Context) error { return d.Do(ctx, succeed) }), brace.ErrBreakerOpen)
+
+		var sent atomic.Int64
+		_ = d.Do(t.Context(), func(ctx context.Context) error {
+			inherit := brace.PolicyFunc(func(_ context.Context, fn callee) error { return d.Do(ctx, fn) })
+			burst(inherit, 50, func(ctx context.Context) error { sent.Add(1); return hang(ctx) })
+			return hang(ctx)
+		})
+		assert.EqualValues(t, 1, sent.Load())
 	})
+}
+
+func TestAWaiterIsNotRefusedForCallsThatAreStuck(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, p := limited(brace.AdaptiveLimitConfig{})
+		burst(p, 20, hang)
+		repeat(t.Context(), 1, p, fail) // ends the stall, but not the limit
+		var stuck []func(error) error
+		for l.Usage().InUse < l.Usage().Limit {
+			stuck = append(stuck, inFlight(t.Context(), p))
+		}
+		require.NotEmpty(t, stuck)
+
+		assert.NoError(t, p.Do(t.Context(), succeed))
+		for _, finish := range stuck {
+			_ = finish(nil)
+		}
+	})
+}
+
+func TestAFewHungCallsAtAHighRateDoNotEndTheGrace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{Timeout: time.Second})
+		var load offerLoad
+		load.run(d, 5000, 2, each(taking(20*ms, nil)))
+		calls, slower := 0, taking(400*ms, nil)
+		load.run(d, 5000, 3, func() callee {
+			if calls++; calls%100 == 0 && calls < 1000 {
+				return scripted(hang, slower).run
+			}
+			return slower
+		})
+		load.Wait()
+		assert.Zero(t, load.refused.Load())
+	})
+}
+
+func TestImpatientCallersMakeNoStall(t *testing.T) {
+	for deadline, fairTime := range map[time.Duration]time.Duration{80 * ms: 0, 150 * ms: 200 * ms} {
+		synctest.Test(t, func(t *testing.T) {
+			d := newDependency(t, brace.Config{Breaker: brace.BreakerConfig{FairTime: fairTime}})
+			var impatient offerLoad
+			impatient.run(brace.Chain(brace.NewDeadline(deadline), d), 100, 10, each(taking(200*ms, nil)))
+			assert.EqualValues(t, 100, burst(d, 100, taking(200*ms, nil)), "deadlines of %v", deadline)
+			impatient.Wait()
+		})
+	}
 }

@@ -104,6 +104,7 @@ func (c Config) withDefaults() Config {
 		c.AdaptiveTimeout.Ceiling = c.Timeout
 	}
 	c.Breaker.selfTuned = c.Breaker.OpenFor == 0 && c.Breaker.MaxOpenFor == 0
+	c.AdaptiveLimit.fairTime = c.Breaker.FairTime
 	if attempt := c.attemptTime(); attempt > 0 {
 		c.AdaptiveLimit.Timeout = cmp.Or(c.AdaptiveLimit.Timeout, attempt)
 		c.Breaker.FairTime = cmp.Or(c.Breaker.FairTime, fairTimeOf(attempt))

@@ -125,7 +125,7 @@ func (k *controller) finishUntimed(now float64, r Result) {
 	case r == Answered:
 		k.silence = silence{}
 		k.capacity.countAnswer(now, k.allowed)
-	case r == TimedOut && k.limiting:
+	case r == TimedOut && k.limiting && k.newestAnswered < now-oneTimeout: // not overtaken
 		k.silence.timedOut(false)
 		k.grace.end()
 	}

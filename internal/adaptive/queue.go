@@ -113,6 +113,7 @@ func (l *Limit) room(repeat bool) int {
 func (l *Limit) leaveQueue(w *waiter) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.serveWaiters(l.now()) // behind stuck calls, nothing else may have done so
 	if w.place == nil {
 		return false
 	}
