@@ -27,13 +27,14 @@ func (t *trial) admitNested(s *slot) bool {
 	if own == nil {
 		return false
 	}
-	if !t.nested {
+	passes := t.nested && !own.hindered.Load()
+	t.nested = true
+	if !passes && !t.cfg.ObserveOnly {
 		for ; s != nil; s = s.outer {
 			s.hindered.Store(true)
 		}
 	}
-	t.nested = true
-	return !own.hindered.Load()
+	return passes
 }
 
 // ownSlot returns the slot of t that s is or runs in, or nil.

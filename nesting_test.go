@@ -3,7 +3,6 @@ package brace_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -114,27 +113,50 @@ func TestAUsersOwnLoopThatEndsOnARefusalMayHaveSent(t *testing.T) {
 	}
 }
 
+// flat drops what err wraps, as %v does.
+func flat(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New(err.Error())
+}
+
 func TestBreakersCloseWhenTheirProbesNestInEachOther(t *testing.T) {
-	for name, report := range map[string]func(error) error{
-		"wrapped":   func(err error) error { return fmt.Errorf("nested: %w", err) },
-		"flattened": func(err error) error { return errors.New(err.Error()) },
+	for name, call := range map[string]func(ctx context.Context, a, b brace.Policy) error{
+		"a chain in itself": func(ctx context.Context, a, b brace.Policy) error {
+			both := brace.Chain(a, b)
+			return both.Do(ctx, func(ctx context.Context) error { return flat(both.Do(ctx, succeed)) })
+		},
+		"a in b in a, with retries": func(ctx context.Context, a, b brace.Policy) error {
+			return a.Do(ctx, func(ctx context.Context) error {
+				return flat(brace.Chain(brace.NewRetry(steady(ms)), b).Do(ctx, func(ctx context.Context) error {
+					return flat(a.Do(ctx, succeed))
+				}))
+			})
+		},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			cfg := brace.BreakerConfig{ConsecutiveFailures: 1, OpenFor: time.Second}
-			host, route := brace.NewBreaker(cfg), brace.NewBreaker(cfg)
-			both := brace.Chain(host, route)
-			repeat(t.Context(), 1, both, fail)
-			for range 3 { // each refuses one nested call
-				time.Sleep(time.Second)
-				_ = both.Do(t.Context(), func(ctx context.Context) error {
-					if err := both.Do(ctx, succeed); err != nil {
-						return report(err)
-					}
-					return nil
-				})
+			a, b := brace.NewBreaker(cfg), brace.NewBreaker(cfg)
+			repeat(t.Context(), 1, brace.Chain(a, b), fail)
+			time.Sleep(time.Second)
+			for range 3 { // each may refuse the nested calls of one probe
+				_ = call(t.Context(), a, b)
 			}
-			assert.Equal(t, brace.StateClosed, host.State(), name)
-			assert.Equal(t, brace.StateClosed, route.State(), name)
+			assert.Equal(t, brace.StateClosed, a.State(), name)
+			assert.Equal(t, brace.StateClosed, b.State(), name)
 		})
 	}
+}
+
+func TestABreakerThatOnlyObservesExcusesNoFailedProbe(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		enforcing := brace.NewBreaker(brace.BreakerConfig{ConsecutiveFailures: 1, OpenFor: time.Second})
+		observing := brace.NewBreaker(brace.BreakerConfig{ConsecutiveFailures: 1, OpenFor: time.Second, ObserveOnly: true})
+		both := brace.Chain(enforcing, observing)
+		repeat(t.Context(), 1, both, fail)
+		time.Sleep(time.Second)
+		repeat(t.Context(), 1, both, func(ctx context.Context) error { return observing.Do(ctx, fail) })
+		assert.Equal(t, brace.StateOpen, enforcing.State())
+	})
 }
