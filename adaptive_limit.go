@@ -75,7 +75,7 @@ func (l *AdaptiveLimit) overLimit(ctx context.Context, c call, repeat bool) erro
 	case callers.borrow(): // a nested call might wait for that very place
 		defer callers.giveBack()
 		ticket, ok = l.limit.Pass(repeat), true
-	case callers == nil && c.isLoneProbe(ctx):
+	case !callers.held() && c.isLoneProbe(ctx):
 		ticket, ok = l.limit.Pass(repeat), true // every other call is refused until it ends
 	case l.cfg.ObserveOnly:
 		ticket, ok = l.limit.PassInGrace(repeat)
@@ -109,7 +109,8 @@ type place struct{ lent, left atomic.Bool }
 
 type placeIn struct{ limit *adaptive.Limit }
 
-func (p *place) borrow() bool { return p != nil && !p.left.Load() && !p.lent.Swap(true) }
+func (p *place) held() bool   { return p != nil && !p.left.Load() }
+func (p *place) borrow() bool { return p.held() && !p.lent.Swap(true) }
 func (p *place) giveBack()    { p.lent.Store(false) }
 func (p *place) leave()       { p.left.Store(true) }
 

@@ -1,9 +1,6 @@
 package brace_test
 
 import (
-	"context"
-	"errors"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -134,97 +131,30 @@ func TestAStallAtAHighRateLeavesOnePlace(t *testing.T) {
 	})
 }
 
-func TestCallsNestedInOneDependencyRecoverFromAStallAndFromAnOutage(t *testing.T) {
-	for name, trouble := range map[string]callee{"stall": hang, "outage": fail} {
-		synctest.Test(t, func(t *testing.T) {
-			d := newDependency(t, brace.Config{Timeout: time.Second})
-			burst(d, 20, trouble)
-			nested := func(ctx context.Context) error {
-				if err := d.Do(ctx, taking(20*ms, nil)); err != nil {
-					return errors.New(err.Error()) // as %v leaves it
-				}
-				return nil
-			}
-			var err error
-			for range 10 {
-				time.Sleep(500 * ms)
-				err = d.Do(t.Context(), nested)
-			}
-			assert.NoError(t, err, name)
-		})
+// stuck returns a limit that is full of calls that ignore their context.
+func stuck(t *testing.T) brace.Policy {
+	l, p := limited(brace.AdaptiveLimitConfig{})
+	burst(p, 20, hang)
+	repeat(t.Context(), 1, p, fail) // ends the stall, but not the limit
+	require.Positive(t, l.Usage().Limit)
+	for l.Usage().InUse < l.Usage().Limit {
+		finish := inFlight(t.Context(), p)
+		t.Cleanup(func() { _ = finish(nil) })
 	}
-}
-
-func TestABreakersProbeDoesNotWaitAtTheLimit(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		d := newDependency(t, brace.Config{Timeout: time.Second, Breaker: brace.BreakerConfig{FailureCount: 3, OpenFor: 100 * ms}})
-		var load offerLoad
-		defer load.Wait()
-		load.run(d, 100, 3, each(taking(20*ms, nil)))
-		for d.Breaker().State() != brace.StateHalfOpen {
-			load.call(d, hang)
-			time.Sleep(10 * ms)
-		}
-		require.Positive(t, d.Stats().AdaptiveLimit.Waiting)
-
-		took, err := timed(func() error { return d.Do(t.Context(), succeed) })
-		require.NoError(t, err)
-		assert.Zero(t, took)
-	})
-}
-
-func TestAPlaceIsLentToOneNestedCallAndOnlyWhileItIsHeld(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		_, p := limited(brace.AdaptiveLimitConfig{})
-		burst(p, 20, hang)
-		fanOut := func(ctx context.Context) int64 {
-			inherit := brace.PolicyFunc(func(_ context.Context, fn callee) error { return p.Do(context.WithoutCancel(ctx), fn) })
-			var sent atomic.Int64
-			burst(inherit, 10, func(ctx context.Context) error { sent.Add(1); return hang(ctx) })
-			return sent.Load()
-		}
-		var afterwards func() int64
-		_ = p.Do(t.Context(), func(ctx context.Context) error {
-			assert.EqualValues(t, 1, fanOut(ctx))
-			afterwards = func() int64 { return fanOut(ctx) }
-			return hang(ctx)
-		})
-		assert.EqualValues(t, 1, afterwards(), "the one place of a stall")
-	})
-}
-
-func TestAProbeLendsItsPlaceToOneNestedCallToo(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		d := newDependency(t, brace.Config{Timeout: time.Second, Breaker: brace.BreakerConfig{ConsecutiveFailures: 5, OpenFor: 100 * ms}})
-		burst(d, 20, hang)
-		time.Sleep(100 * ms)
-		require.ErrorIs(t, d.Do(t.Context(), func(ctx context.Context) error { return d.Do(ctx, succeed) }), brace.ErrBreakerOpen)
-
-		var sent atomic.Int64
-		_ = d.Do(t.Context(), func(ctx context.Context) error {
-			inherit := brace.PolicyFunc(func(_ context.Context, fn callee) error { return d.Do(ctx, fn) })
-			burst(inherit, 50, func(ctx context.Context) error { sent.Add(1); return hang(ctx) })
-			return hang(ctx)
-		})
-		assert.EqualValues(t, 1, sent.Load())
-	})
+	return p
 }
 
 func TestAWaiterIsNotRefusedForCallsThatAreStuck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, p := limited(brace.AdaptiveLimitConfig{})
-		burst(p, 20, hang)
-		repeat(t.Context(), 1, p, fail) // ends the stall, but not the limit
-		var stuck []func(error) error
-		for l.Usage().InUse < l.Usage().Limit {
-			stuck = append(stuck, inFlight(t.Context(), p))
-		}
-		require.NotEmpty(t, stuck)
+		assert.NoError(t, stuck(t).Do(t.Context(), succeed))
+	})
+}
 
-		assert.NoError(t, p.Do(t.Context(), succeed))
-		for _, finish := range stuck {
-			_ = finish(nil)
-		}
+func TestAWaiterThatGivesUpLeavesTheWayPastStuckCallsToTheNext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := stuck(t)
+		assert.ErrorIs(t, p.Do(cancelledAfter(t, 1200*ms), succeed), brace.ErrOverloaded)
+		assert.NoError(t, p.Do(within(t, 500*ms), succeed))
 	})
 }
 

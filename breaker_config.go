@@ -32,7 +32,7 @@ type BreakerConfig struct {
 	DisableFailureRate bool `json:"disable_failure_rate" yaml:"disable_failure_rate"`
 	// FairTime is how long an attempt must have had for the caller's deadline to
 	// count as the dependency's failure. Default 100 ms; in [New], at most half
-	// of Config.Timeout and Config.Deadline.
+	// of Config.Timeout and Config.Deadline, and the adaptive limit follows it too.
 	FairTime time.Duration `json:"fair_time" yaml:"fair_time"`
 
 	// OpenFor is how long the breaker refuses calls before it probes. Default

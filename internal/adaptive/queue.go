@@ -46,6 +46,7 @@ func (l *Limit) Wait(ctx context.Context, repeat bool) (Ticket, bool) {
 	case ticket, ok := <-w.turn:
 		return ticket, ok
 	case <-timer.C:
+		l.serveOverdue()
 	case <-ctx.Done():
 	}
 	switch {
@@ -109,11 +110,17 @@ func (l *Limit) room(repeat bool) int {
 	}
 }
 
+// serveOverdue is for a queue behind stuck calls, which nothing else moves.
+func (l *Limit) serveOverdue() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.serveWaiters(l.now())
+}
+
 // leaveQueue reports false if w has had its answer.
 func (l *Limit) leaveQueue(w *waiter) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.serveWaiters(l.now()) // behind stuck calls, nothing else may have done so
 	if w.place == nil {
 		return false
 	}
