@@ -47,16 +47,19 @@ func TestABreakersProbeDoesNotWaitAtTheLimit(t *testing.T) {
 	})
 }
 
+// sentOfBurst makes calls that hang, all with ctx, and counts the attempts that p let through.
+func sentOfBurst(ctx context.Context, p brace.Policy, calls int) int64 {
+	inherit := brace.PolicyFunc(func(_ context.Context, fn callee) error { return p.Do(ctx, fn) })
+	var sent atomic.Int64
+	burst(inherit, calls, func(ctx context.Context) error { sent.Add(1); return hang(ctx) })
+	return sent.Load()
+}
+
 func TestAPlaceIsLentToOneNestedCallAndOnlyWhileItIsHeld(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, p := limited(brace.AdaptiveLimitConfig{})
 		burst(p, 20, hang)
-		fanOut := func(ctx context.Context) int64 {
-			inherit := brace.PolicyFunc(func(_ context.Context, fn callee) error { return p.Do(context.WithoutCancel(ctx), fn) })
-			var sent atomic.Int64
-			burst(inherit, 10, func(ctx context.Context) error { sent.Add(1); return hang(ctx) })
-			return sent.Load()
-		}
+		fanOut := func(ctx context.Context) int64 { return sentOfBurst(context.WithoutCancel(ctx), p, 10) }
 		var afterwards func() int64
 		_ = p.Do(t.Context(), func(ctx context.Context) error {
 			assert.EqualValues(t, 1, fanOut(ctx))
@@ -74,13 +77,12 @@ func TestAProbeLendsItsPlaceToOneNestedCallToo(t *testing.T) {
 		time.Sleep(100 * ms)
 		require.ErrorIs(t, d.Do(t.Context(), func(ctx context.Context) error { return d.Do(ctx, succeed) }), brace.ErrBreakerOpen)
 
-		var sent atomic.Int64
+		var sent int64
 		_ = d.Do(t.Context(), func(ctx context.Context) error {
-			inherit := brace.PolicyFunc(func(_ context.Context, fn callee) error { return d.Do(ctx, fn) })
-			burst(inherit, 50, func(ctx context.Context) error { sent.Add(1); return hang(ctx) })
+			sent += sentOfBurst(ctx, d, 50)
 			return hang(ctx)
 		})
-		assert.EqualValues(t, 1, sent.Load())
+		assert.EqualValues(t, 1, sent)
 	})
 }
 
