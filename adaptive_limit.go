@@ -21,7 +21,7 @@ type AdaptiveLimitConfig struct {
 	// Disabled passes every call straight through.
 	Disabled bool `json:"disabled" yaml:"disabled"`
 
-	fairTime time.Duration // in New, the breaker's
+	fairTime time.Duration // in New, the breaker's, if the user set that
 }
 
 // Validate reports each field that is out of range.

@@ -25,8 +25,7 @@ func (p PolicyFunc) Do(ctx context.Context, fn func(context.Context) error) erro
 }
 
 // Chain stacks policies into one; the first is outermost. Build a chain once
-// and keep it. The standard order, which [New] uses, is deadline, idempotency
-// key, retry, breaker, bulkhead, timeout. Chain panics on a nil policy.
+// and keep it. [New] lists the standard order. Chain panics on a nil policy.
 func Chain(policies ...Policy) Policy {
 	var links []link
 	for i, p := range policies {
