@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"time"
 )
 
@@ -64,4 +65,49 @@ func Deadline(cfg DeadlineConfig) func(http.Handler) http.Handler {
 			}
 		})
 	}
+}
+
+var timeLeftHeaders = [...]struct {
+	name  string
+	parse func(string) (time.Duration, bool)
+}{
+	{headerTimeLeft, parseMillis},
+	{"Connect-Timeout-Ms", parseMillis},
+	{"Grpc-Timeout", parseGRPCTimeout},
+	{"X-Envoy-Expected-Rq-Timeout-Ms", parseEnvoyTimeout},
+}
+
+// timeLeft returns the least time that any header of a request gives, or
+// forever. It ignores values that it cannot read.
+func timeLeft(h http.Header) time.Duration {
+	least := forever
+	for _, header := range timeLeftHeaders {
+		for _, line := range h[header.name] {
+			for value := range strings.SplitSeq(line, ",") { // a proxy may join lines
+				if d, ok := header.parse(strings.TrimSpace(value)); ok {
+					least = min(least, d)
+				}
+			}
+		}
+	}
+	return least
+}
+
+// For Envoy, 0 means no limit.
+func parseEnvoyTimeout(value string) (time.Duration, bool) {
+	d, ok := parseMillis(value)
+	return d, ok && d > 0
+}
+
+var grpcUnits = map[byte]time.Duration{
+	'H': time.Hour, 'M': time.Minute, 'S': time.Second,
+	'm': time.Millisecond, 'u': time.Microsecond, 'n': time.Nanosecond,
+}
+
+func parseGRPCTimeout(value string) (time.Duration, bool) {
+	last := len(value) - 1
+	if last < 0 || grpcUnits[value[last]] == 0 {
+		return 0, false
+	}
+	return parseCount(value[:last], grpcUnits[value[last]])
 }
