@@ -1,0 +1,26 @@
+package recognize
+
+import "strings"
+
+// redisReply classifies an error reply by its first word, which the Redis
+// protocol makes the error's code. Modules and scripts invent codes of their
+// own, so the ones listed are those that are not answers.
+func redisReply(reply string) Kind {
+	switch code, _, _ := strings.Cut(reply, " "); code {
+	case "LOADING", "READONLY", "CLUSTERDOWN", "MASTERDOWN", "NOREPLICAS", "TRYAGAIN",
+		"MOVED", "ASK", "BUSY", "OOM", "MISCONF", "IOERR":
+		return Transient
+	case "NOAUTH", "WRONGPASS", "DENIED": // no command at all can succeed
+		return Unknown
+	}
+	switch {
+	case reply == "redis: transaction failed": // go-redis's TxFailedErr: a watched key changed
+		return Conflict
+	case strings.HasPrefix(reply, "ERR max number of clients"),
+		strings.Contains(reply, "-READONLY "), // before Redis 7, a script's error quotes its cause
+		strings.Contains(reply, "-OOM "):
+		return Transient
+	default:
+		return Answer
+	}
+}
