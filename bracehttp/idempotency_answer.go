@@ -40,20 +40,23 @@ var (
 	}
 )
 
+// problemOfOutcome has every outcome that neither runs nor replays a valid request.
+var problemOfOutcome = map[dedup.Outcome]problem{
+	dedup.Conflict:     problemConflict,
+	dedup.Mismatch:     problemMismatch,
+	dedup.Unknown:      problemOutcomeUnknown,
+	dedup.Canceled:     problemCanceled,
+	dedup.StoreFailure: problemStoreFailure,
+}
+
 func answerWithoutRunning(w http.ResponseWriter, result dedup.Result) {
-	switch result.Outcome {
-	case dedup.Replayed:
+	switch p := problemOfOutcome[result.Outcome]; {
+	case result.Outcome == dedup.Replayed:
 		replayAnswer(w, result.Value)
-	case dedup.Conflict:
-		askToRetry(w, problemConflict)
-	case dedup.Mismatch:
-		forbidRetry(w, problemMismatch)
-	case dedup.Unknown:
-		forbidRetry(w, problemOutcomeUnknown)
-	case dedup.Canceled:
-		askToRetry(w, problemCanceled)
+	case result.Outcome.Retryable():
+		askToRetry(w, p)
 	default:
-		askToRetry(w, problemStoreFailure)
+		forbidRetry(w, p)
 	}
 }
 

@@ -9,7 +9,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strings"
 
 	"github.com/brace-go/brace/dedup"
 )
@@ -24,9 +23,9 @@ func (h *idempotentHandler) identify(w http.ResponseWriter, r *http.Request) (de
 	if len(lines) == 0 {
 		return refuse(http.StatusBadRequest, "idempotency-key-missing", "This request needs an Idempotency-Key header.")
 	}
-	key, err := parseKeyHeader(lines)
+	key, err := dedup.ParseKey(lines...)
 	if err != nil {
-		return refuse(http.StatusBadRequest, "idempotency-key-malformed", fmt.Sprintf("The Idempotency-Key header %v.", err))
+		return refuse(http.StatusBadRequest, "idempotency-key-malformed", fmt.Sprintf("The Idempotency-Key header is malformed: %v.", err))
 	}
 
 	body, err := io.ReadAll(http.MaxBytesReader(w, cmp.Or[io.ReadCloser](r.Body, http.NoBody), int64(h.cfg.MaxRequestBytes)))
@@ -68,58 +67,4 @@ func digestRequest(r *http.Request, content []byte) []byte {
 	fmt.Fprintf(digest, "brace/http/v1:%s %d:%s", r.Method, len(uri), uri)
 	digest.Write(content)
 	return digest.Sum(nil)
-}
-
-// parseKeyHeader reads the key from the header's lines, which must agree. Its
-// errors complete the sentence "The header ...".
-func parseKeyHeader(lines []string) (string, error) {
-	var first string
-	for _, line := range lines {
-		key, err := parseKeyLine(line)
-		if err != nil {
-			return "", err
-		}
-		if first = cmp.Or(first, key); key != first {
-			return "", errors.New("is given more than once, with different keys")
-		}
-	}
-	return first, nil
-}
-
-// parseKeyLine takes a bare key and an RFC 8941 string as the same key.
-func parseKeyLine(line string) (string, error) {
-	key := strings.Trim(line, " \t")
-	if strings.ContainsFunc(key, func(c rune) bool { return c < ' ' || c > '~' }) {
-		return "", errors.New("has a character that is not printable ASCII")
-	}
-	if quoted, ok := strings.CutPrefix(key, `"`); ok {
-		if key, ok = unquoteKey(quoted); !ok {
-			return "", errors.New("starts with a quote but is not one quoted string")
-		}
-	}
-	if strings.TrimSpace(key) == "" {
-		return "", errors.New("is empty")
-	}
-	if len(key) > dedup.MaxKeyBytes {
-		return "", fmt.Errorf("has %d characters; the limit is %d", len(key), dedup.MaxKeyBytes)
-	}
-	return key, nil
-}
-
-// unquoteKey decodes what follows an opening quote.
-func unquoteKey(s string) (key string, ok bool) {
-	var b strings.Builder
-	for i := 0; i < len(s); i++ {
-		switch s[i] {
-		case '"':
-			return b.String(), i == len(s)-1
-		case '\\':
-			i++
-			if i == len(s) || s[i] != '"' && s[i] != '\\' {
-				return "", false
-			}
-		}
-		b.WriteByte(s[i])
-	}
-	return "", false
 }

@@ -123,19 +123,15 @@ func (d *deduplicator) covers(method string, keyed bool) bool {
 }
 
 func answerWithoutRunning(ctx context.Context, result dedup.Result) (any, error) {
-	switch result.Outcome {
-	case dedup.Replayed:
+	switch p := problemOfOutcome[result.Outcome]; {
+	case result.Outcome == dedup.Replayed:
 		return replay(ctx, result.Value)
-	case dedup.Conflict:
-		return nil, problemConflict.askToRetry(ctx)
-	case dedup.Mismatch:
-		return nil, problemMismatch.forbidRetry(ctx)
-	case dedup.Unknown:
-		return nil, problemOutcomeUnknown.forbidRetry(ctx)
-	case dedup.Canceled:
+	case result.Outcome == dedup.Canceled:
 		return nil, withStatus(ctx.Err())
+	case result.Outcome.Retryable():
+		return nil, p.askToRetry(ctx)
 	default:
-		return nil, problemStoreFailure.askToRetry(ctx)
+		return nil, p.forbidRetry(ctx)
 	}
 }
 

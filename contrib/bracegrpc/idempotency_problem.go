@@ -10,6 +10,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+
+	"github.com/brace-go/brace/dedup"
 )
 
 // A problem is an answer of [Idempotency]'s own. Clients match on its reason.
@@ -50,6 +52,13 @@ var (
 		"the call with this idempotency key was run, but its answer was too large to keep, or not protobuf; it will not be run again",
 	}
 )
+
+var problemOfOutcome = map[dedup.Outcome]problem{
+	dedup.Conflict:     problemConflict,
+	dedup.Mismatch:     problemMismatch,
+	dedup.Unknown:      problemOutcomeUnknown,
+	dedup.StoreFailure: problemStoreFailure,
+}
 
 func (p problem) status() *status.Status {
 	return withDetail(status.New(p.code, p.message), &errdetails.ErrorInfo{Domain: "brace", Reason: p.reason})

@@ -1,12 +1,8 @@
 package bracegrpc
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
@@ -21,9 +17,9 @@ func (d *deduplicator) identify(ctx context.Context, method string, keys []strin
 	if len(keys) == 0 {
 		return refuse(problemKeyMissing)
 	}
-	key, err := parseKey(keys)
+	key, err := dedup.ParseKey(keys...)
 	if err != nil {
-		return refuse(problem{codes.InvalidArgument, "IDEMPOTENCY_KEY_MALFORMED", "the metadata idempotency-key " + err.Error()})
+		return refuse(problem{codes.InvalidArgument, "IDEMPOTENCY_KEY_MALFORMED", "the metadata idempotency-key is malformed: " + err.Error()})
 	}
 	scope := d.cfg.Scope(ctx)
 	if scope == "" {
@@ -56,31 +52,4 @@ func asMessage(v any) (proto.Message, bool) {
 	default:
 		return nil, false
 	}
-}
-
-// parseKey reads the key from its values, which must agree. A quoted key, as a
-// gateway passes on from HTTP, is the same as a bare one. The errors complete
-// the sentence "The metadata ...".
-func parseKey(values []string) (string, error) {
-	var first string
-	for _, value := range values {
-		key := strings.Trim(value, " \t")
-		if strings.HasPrefix(key, `"`) {
-			var err error
-			if key, err = strconv.Unquote(key); err != nil {
-				return "", errors.New("starts with a quote but is not one quoted string")
-			}
-		}
-		switch first = cmp.Or(first, key); {
-		case strings.TrimSpace(key) == "":
-			return "", errors.New("is empty")
-		case strings.ContainsFunc(key, func(c rune) bool { return c < ' ' || c > '~' }):
-			return "", errors.New("has a character that is not printable ASCII")
-		case len(key) > dedup.MaxKeyBytes:
-			return "", fmt.Errorf("has %d characters; the limit is %d", len(key), dedup.MaxKeyBytes)
-		case key != first:
-			return "", errors.New("is given more than once, with different keys")
-		}
-	}
-	return first, nil
 }
