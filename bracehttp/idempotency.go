@@ -84,7 +84,8 @@ func (h *idempotentHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		h.next.ServeHTTP(w, r)
 		return
 	}
-	r = r.WithContext(r.Context()) // a copy, since identify replaces the body
+	r = r.WithContext(r.Context())            // a copy, since identify replaces the body
+	defer removeFormFiles(r, r.MultipartForm) // Scope or Fingerprint may parse a form
 	req, refusal := h.identify(w, r)
 	if refusal != nil {
 		if h.cfg.Dedup.Observer != nil {
@@ -97,7 +98,7 @@ func (h *idempotentHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var held *heldResponse // nil unless the handler runs
 	result, _ := h.runner.Do(r.Context(), req, func(ctx context.Context) ([]byte, error) {
 		held = holdResponse(w, h.cfg.Dedup.MaxResultBytes, !dedup.Transactional(ctx))
-		h.next.ServeHTTP(held, r.WithContext(ctx))
+		serveCopy(h.next, held, r.WithContext(ctx))
 		if held.status == 0 && ctx.Err() != nil {
 			answerInterrupted(held, dedup.Transactional(ctx))
 		}

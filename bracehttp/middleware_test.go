@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"mime/multipart"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -180,4 +181,56 @@ func TestWrappedWritersWorkWithResponseController(t *testing.T) {
 		}
 		assert.Equal(t, "ab", got.String())
 	})
+}
+
+// uploadForm returns a keyed request with one file in a multipart form.
+func uploadForm(t *testing.T) *http.Request {
+	var body strings.Builder
+	form := multipart.NewWriter(&body)
+	file, err := form.CreateFormFile("photo", "photo.jpg")
+	require.NoError(t, err)
+	_, _ = io.WriteString(file, "pixels")
+	require.NoError(t, form.Close())
+	return newRequest(t.Context(), http.MethodPost, "/", strings.NewReader(body.String()),
+		"Content-Type", form.FormDataContentType(), "Idempotency-Key", "k", ourTimeout, "30000")
+}
+
+func TestMiddlewareRemovesTheTemporaryFilesOfAFormParsedUnderIt(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("TMPDIR", dir)
+	files := func() int {
+		entries, err := os.ReadDir(dir)
+		require.NoError(t, err)
+		return len(entries)
+	}
+	parse := func(r *http.Request) {
+		assert.NoError(t, r.ParseMultipartForm(0))
+		assert.Equal(t, 1, files())
+	}
+	keyed := func(scope func(*http.Request)) func(http.Handler) http.Handler {
+		return func(h http.Handler) http.Handler { // a new store for each request
+			return bracehttp.Idempotency(bracehttp.IdempotencyConfig{Scope: func(r *http.Request) string { scope(r); return "shop" }})(h)
+		}
+	}
+	for name, wrap := range map[string]func(http.Handler) http.Handler{
+		"Deadline":             bracehttp.Deadline(bracehttp.DeadlineConfig{}),
+		"RetryGuard":           bracehttp.RetryGuard,
+		"Shed":                 bracehttp.Shed(brace.Chain()),
+		"Idempotency":          keyed(func(*http.Request) {}),
+		"Idempotency in Scope": keyed(parse),
+	} {
+		parsing := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { parse(r) })
+		wrap(parsing).ServeHTTP(httptest.NewRecorder(), uploadForm(t))
+		require.Zero(t, files(), name)
+
+		panicking := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { parse(r); panic("broken") })
+		assert.Panics(t, func() { wrap(panicking).ServeHTTP(httptest.NewRecorder(), uploadForm(t)) })
+		require.Zero(t, files(), name)
+
+		outer := uploadForm(t)
+		parse(outer)
+		wrap(parsing).ServeHTTP(httptest.NewRecorder(), outer)
+		require.Equal(t, 1, files(), "%s removed the files of a handler further out", name)
+		require.NoError(t, outer.MultipartForm.RemoveAll())
+	}
 }

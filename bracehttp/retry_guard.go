@@ -13,7 +13,7 @@ import (
 func RetryGuard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, gaveUp := brace.WatchRetries(r.Context())
-		next.ServeHTTP(&watchedWriter{ResponseWriter: w, onStatus: func(status int) {
+		serveCopy(next, &watchedWriter{ResponseWriter: w, onStatus: func(status int) {
 			if status >= http.StatusBadRequest && gaveUp() && w.Header().Get(headerShouldRetry) == "" {
 				w.Header().Set(headerShouldRetry, "false")
 			}

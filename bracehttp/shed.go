@@ -48,7 +48,7 @@ func Shed(p brace.Policy) func(http.Handler) http.Handler {
 func serve(h http.Handler, w http.ResponseWriter, r *http.Request) error {
 	var status int
 	watched := &watchedWriter{ResponseWriter: w, onStatus: func(s int) { status = s }}
-	h.ServeHTTP(watched, r)
+	serveCopy(h, watched, r)
 	watched.finish(r.Context())
 	if err := r.Context().Err(); errors.Is(err, context.DeadlineExceeded) {
 		return err
