@@ -1,6 +1,7 @@
 package bracehttp
 
 import (
+	"cmp"
 	"maps"
 	"net/http"
 
@@ -40,17 +41,15 @@ var (
 	}
 )
 
-// problemOfOutcome has every outcome that neither runs nor replays a valid request.
 var problemOfOutcome = map[dedup.Outcome]problem{
-	dedup.Conflict:     problemConflict,
-	dedup.Mismatch:     problemMismatch,
-	dedup.Unknown:      problemOutcomeUnknown,
-	dedup.Canceled:     problemCanceled,
-	dedup.StoreFailure: problemStoreFailure,
+	dedup.Conflict: problemConflict,
+	dedup.Mismatch: problemMismatch,
+	dedup.Unknown:  problemOutcomeUnknown,
+	dedup.Canceled: problemCanceled,
 }
 
 func answerWithoutRunning(w http.ResponseWriter, result dedup.Result) {
-	switch p := problemOfOutcome[result.Outcome]; {
+	switch p := cmp.Or(problemOfOutcome[result.Outcome], problemStoreFailure); {
 	case result.Outcome == dedup.Replayed:
 		replayAnswer(w, result.Value)
 	case result.Outcome.Retryable():

@@ -19,6 +19,8 @@ type call struct {
 	conn   *grpc.ClientConn
 	method string
 
+	streamsRequests bool // it is a client or bidirectional stream
+
 	callersKey    bool // the caller chose a key, so its own repeat would have the same
 	keyInMetadata bool // and put it in the metadata itself
 	sentKey       bool // the last attempt had a key, the caller's or the policy's

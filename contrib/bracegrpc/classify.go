@@ -30,6 +30,9 @@ func (c *call) classify(ctx context.Context, err error, keyed bool) error {
 	pause, asked, forbidden := requestedPause(s, trailer)
 
 	v := verdictFor(s.Code(), asked, c.last.unsent())
+	if fault, unsent := c.callersFault(s); fault {
+		v = brace.Verdict{Outcome: brace.Neutral, Retry: brace.NotRetryable, NotSent: v.NotSent || unsent}
+	}
 	v.RetryAfter = pause
 	inner := brace.VerdictOf(err) // the mark of an inner interceptor, or of a call that it made
 	if forbidden || len(header.Get(replayedHeader)) > 0 || inner.Retry == brace.NotRetryable {
@@ -67,7 +70,6 @@ func verdictFor(code codes.Code, askedForPause, unsent bool) brace.Verdict {
 	case askedForPause:
 		return brace.Verdict{Retry: brace.Retryable}
 	default:
-		// ResourceExhausted too, since it also stands for a message that is too large.
 		return brace.Verdict{Retry: brace.NotRetryable}
 	}
 }

@@ -52,6 +52,9 @@ func (c ClientConfig) Validate() error {
 //	Attempt                          Retried                       Breaker
 //	no connection, so never sent     always                        failure
 //	stopped on this side             no                            neutral
+//	a message that is too large, or
+//	  a request that cannot be
+//	  encoded or decoded             no                            neutral
 //	Unavailable, DeadlineExceeded    if safe                       failure
 //	ResourceExhausted, Internal,
 //	  Unknown, DataLoss, Canceled    if safe and a pause is given  failure

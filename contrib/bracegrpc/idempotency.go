@@ -1,6 +1,7 @@
 package bracegrpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -123,7 +124,7 @@ func (d *deduplicator) covers(method string, keyed bool) bool {
 }
 
 func answerWithoutRunning(ctx context.Context, result dedup.Result) (any, error) {
-	switch p := problemOfOutcome[result.Outcome]; {
+	switch p := cmp.Or(problemOfOutcome[result.Outcome], problemStoreFailure); {
 	case result.Outcome == dedup.Replayed:
 		return replay(ctx, result.Value)
 	case result.Outcome == dedup.Canceled:

@@ -54,10 +54,9 @@ var (
 )
 
 var problemOfOutcome = map[dedup.Outcome]problem{
-	dedup.Conflict:     problemConflict,
-	dedup.Mismatch:     problemMismatch,
-	dedup.Unknown:      problemOutcomeUnknown,
-	dedup.StoreFailure: problemStoreFailure,
+	dedup.Conflict: problemConflict,
+	dedup.Mismatch: problemMismatch,
+	dedup.Unknown:  problemOutcomeUnknown,
 }
 
 func (p problem) status() *status.Status {

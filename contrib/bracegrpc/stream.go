@@ -35,6 +35,7 @@ func StreamClientInterceptor(p brace.Policy, cfg ClientConfig) grpc.StreamClient
 		streamer grpc.Streamer, opts ...grpc.CallOption,
 	) (grpc.ClientStream, error) {
 		ctx, call := c.begin(ctx, cc, method, opts)
+		call.streamsRequests = desc.ClientStreams
 		s := &clientStream{
 			call: call, policy: p, ctx: ctx, desc: desc, streamer: streamer,
 			ready: make(chan struct{}), wire: wireStream{cancel: func() {}}, release: func() {},

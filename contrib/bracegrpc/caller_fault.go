@@ -1,0 +1,49 @@
+package bracegrpc
+
+import (
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/status"
+)
+
+// grpc-go reports a message that it cannot handle with the codes of a failing
+// server, and keeps no cause. Only the start of the text tells them apart, so
+// the tests provoke each of these from grpc-go itself.
+var (
+	unsendable = []string{"grpc: error while marshaling", "grpc: error while compressing", "trying to send message larger than max"}
+	oversized  = []string{
+		"grpc: received message larger than max",
+		"grpc: received message after decompression larger than max",
+		"grpc: message after decompression larger than max",
+	}
+)
+
+const (
+	undecodable    = "grpc: failed to unmarshal the received message"
+	wrongReplyType = undecodable + ": failed to unmarshal, message is"
+)
+
+// callersFault reports whether the last attempt ended with s for a reason that
+// says nothing of the server's health, and whether no request left this side.
+func (c *call) callersFault(s *status.Status) (fault, unsent bool) {
+	header, trailer, _ := c.last.received()
+	says := func(start string) bool { return strings.HasPrefix(s.Message(), start) }
+	switch code := s.Code(); {
+	case code == codes.Canceled, code == codes.Unavailable:
+		return c.conn != nil && c.conn.GetState() == connectivity.Shutdown, false
+	case code != codes.Internal && code != codes.ResourceExhausted:
+		return false, false
+	case !slices.ContainsFunc(unsendable, says):
+		// Before any header, what could not be decoded was the request.
+		return slices.ContainsFunc(oversized, says) || says(wrongReplyType) || says(undecodable) && len(header) == 0, false
+	case c.streamsRequests:
+		return true, false // earlier messages may have arrived
+	default:
+		// A server says the same of a reply that it cannot send.
+		serverSilent := c.last.done.Load() && len(header)+len(trailer) == 0
+		return serverSilent, serverSilent
+	}
+}
