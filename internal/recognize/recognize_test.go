@@ -70,7 +70,7 @@ var examples = map[recognize.Kind][]error{
 	recognize.Unknown: {
 		errPlain, context.Canceled, sql.ErrTxDone,
 		sqlError(""), sqlError("XX000"), sqlError("40003"), sqlError("08007"), sqlError("28P01"),
-		redisError("NOAUTH Authentication required."),
+		redisError("NOAUTH Authentication required."), redisError("EXECABORT Transaction discarded"),
 		statusError{0, errPlain}, statusError{200, errPlain}, statusError{400, io.ErrUnexpectedEOF}, aws(501, "NotImplemented"),
 		codeError("NoSuchKey"),
 		errors.Join(sql.ErrNoRows, errPlain), errors.Join(errPlain, sqlError("40001")),

@@ -12,6 +12,8 @@ func redisReply(reply string) Kind {
 		return Transient
 	case "NOAUTH", "WRONGPASS", "DENIED": // no command at all can succeed
 		return Unknown
+	case "EXECABORT": // said of a wrong command and of a read-only server alike
+		return Unknown
 	}
 	switch {
 	case reply == "redis: transaction failed": // go-redis's TxFailedErr: a watched key changed
