@@ -1,0 +1,222 @@
+// Package balance spreads attempts over the endpoints of one dependency.
+//
+// An attempt goes to the better of two random endpoints (the power of two
+// choices), by peak EWMA latency and attempts in flight. An endpoint that fails
+// significantly more often than its peers is ejected. It is probed with
+// exponential backoff, and returns through a slow start. The standby endpoints
+// are a second pool of the same kind, used while the first is down.
+//
+// Invariant: every member of a pool is in exactly one of its two lists, and a
+// pool that has members has an active one. So a failure that all endpoints share
+// ejects none; the pool is then down as a whole, until any attempt succeeds.
+//
+// Times are offsets from any fixed moment, and are passed in by the caller.
+package balance
+
+import (
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+)
+
+// MaxEndpoints is the most that a [Balancer] is meant to hold, standby included.
+// Only ejections, probes and changes of the set visit them all.
+const MaxEndpoints = 1000
+
+// A Balancer is safe for concurrent use.
+type Balancer struct {
+	mu               sync.Mutex
+	random           *rand.Rand
+	primary, standby pool
+}
+
+// New returns a balancer with no endpoints, which takes over random.
+func New(random *rand.Rand) *Balancer { return &Balancer{random: random} }
+
+// Replace sets the endpoints, which must all differ. What was learned of those
+// that stay is kept, and those that join them get a slow start.
+func (b *Balancer) Replace(now time.Duration, primary, standby []string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	known := map[string]*endpoint{}
+	for _, e := range b.members() {
+		known[e.address], e.pool = e, nil
+	}
+	b.primary.replace(now, primary, known)
+	b.standby.replace(now, standby, known)
+}
+
+// A Request says where an attempt may go.
+type Request struct {
+	// Tried has the leases of the call's earlier attempts, oldest first. Their
+	// endpoints are avoided while there are others.
+	Tried []Lease
+	// Standby allows the standby endpoints.
+	Standby bool
+	// Allow, if it is set, rules out each address for which it returns false. It
+	// runs under the balancer's lock, and makes a pick slower for each one.
+	Allow func(address string) bool
+}
+
+// A Lease is one attempt's stay at an endpoint. The zero value is no lease.
+type Lease struct {
+	endpoint *endpoint
+	start    time.Duration
+	probe    bool // the endpoint had been ejected, so a success restores it
+}
+
+// Address returns where the attempt should go, or "" for the zero Lease.
+func (l Lease) Address() string {
+	if l.endpoint == nil {
+		return ""
+	}
+	return l.endpoint.address
+}
+
+// Pick chooses the endpoint for an attempt, which must end with [Balancer.Done].
+// It reports false if r allows none.
+func (b *Balancer) Pick(now time.Duration, r Request) (Lease, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var e *endpoint
+	if r.Standby && b.standbysTurn(now, r) {
+		e = b.standby.pick(now, r, b.random)
+	}
+	if e == nil {
+		e = b.primary.pick(now, r, b.random)
+	}
+	if e == nil {
+		return Lease{}, false
+	}
+	e.begin(now)
+	return Lease{endpoint: e, start: now, probe: e.ejected}, true
+}
+
+func (b *Balancer) standbysTurn(now time.Duration, r Request) bool {
+	switch {
+	case !b.primary.down() || len(b.standby.members) == 0:
+		return false
+	case b.standby.down():
+		return b.standby.lastPick <= b.primary.lastPick // either may be the first to return
+	default:
+		// Probes are frequent at first, so that a false alarm is soon over.
+		probeEvery := min((now-b.primary.downSince)/4, minEjection)
+		return len(r.Tried) > 0 || now-b.primary.lastPick <= probeEvery
+	}
+}
+
+// onStandby reports whether the primary pool is down and the standby is not.
+func (b *Balancer) onStandby() bool {
+	return b.primary.down() && len(b.standby.members) > 0 && !b.standby.down()
+}
+
+// Congested reports whether an attempt that may not use the standby would only
+// add to those that are stuck: the standby is in use, and there is already an
+// attempt in flight for each endpoint. The breaker cannot refuse such attempts,
+// since it would refuse those that the standby can serve too.
+func (b *Balancer) Congested() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.onStandby() && b.primary.inFlight >= len(b.primary.active)
+}
+
+// An Outcome is how an attempt ended.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Answered  Outcome = iota // the endpoint did its job
+	Failed                   // it did not
+	Throttled                // it is up, but turned the attempt away
+	Abandoned                // the caller stopped waiting
+)
+
+// A Report is what the balancer made of an outcome.
+type Report struct {
+	// Isolated means that the failure is one endpoint's or one pool's, and another
+	// is well. It says nothing about the dependency as a whole.
+	Isolated bool
+	// Changed has the endpoints that have just been ejected or restored.
+	Changed []Status
+}
+
+// Done ends a lease.
+func (b *Balancer) Done(now time.Duration, l Lease, o Outcome) Report {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	l.endpoint.end(now, now-l.start, o)
+	return b.record(now, l, o)
+}
+
+// FailLate counts a failure of what a lease had answered, such as a stream.
+func (b *Balancer) FailLate(now time.Duration, l Lease) Report {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	l.endpoint.failures++
+	l.start = now
+	return b.record(now, l, Failed)
+}
+
+func (b *Balancer) record(now time.Duration, l Lease, o Outcome) (r Report) {
+	e, p := l.endpoint, l.endpoint.pool
+	if p == nil {
+		return Report{Isolated: o != Answered} // it has been removed
+	}
+	wasEjected, wasOnStandby := e.ejected, b.onStandby()
+	p.record(now, l, o, b.random)
+	onStandby := b.onStandby()
+	r.Isolated = o != Answered && (p.standsOut(e) || onStandby && p == &b.primary)
+	if e.ejected != wasEjected || onStandby != wasOnStandby {
+		r.Changed = b.changes(now)
+	}
+	return r
+}
+
+// changes returns the endpoints whose ejection or return has not been reported.
+func (b *Balancer) changes(now time.Duration) (changed []Status) {
+	for _, e := range b.members() {
+		if s := b.status(now, e); s.Ejected != e.reportedEjected {
+			e.reportedEjected = s.Ejected
+			changed = append(changed, s)
+		}
+	}
+	return changed
+}
+
+// Status is a snapshot of one endpoint.
+type Status struct {
+	Address            string
+	Standby            bool
+	Ejected            bool // also true of every primary endpoint while the standby is in use
+	Warming            bool // in its slow start
+	InFlight           int
+	Latency            time.Duration
+	Attempts, Failures uint64
+}
+
+// Statuses returns each endpoint's status, in the order given to Replace.
+func (b *Balancer) Statuses(now time.Duration) (all []Status) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, e := range b.members() {
+		all = append(all, b.status(now, e))
+	}
+	return all
+}
+
+func (b *Balancer) status(now time.Duration, e *endpoint) Status {
+	ejected := e.ejected || e.pool == &b.primary && b.onStandby()
+	return Status{
+		Address:  e.address,
+		Standby:  e.pool == &b.standby,
+		Ejected:  ejected,
+		Warming:  !ejected && now < e.warmAt,
+		InFlight: e.inFlight,
+		Latency:  time.Duration(e.latency),
+		Attempts: e.attempts,
+		Failures: e.failures,
+	}
+}
+
+func (b *Balancer) members() []*endpoint { return slices.Concat(b.primary.members, b.standby.members) }
