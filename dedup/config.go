@@ -16,8 +16,8 @@ const (
 
 // Config configures a [Runner].
 type Config struct {
-	// TTL is how long a result is kept. After that the key runs again.
-	// Default 24 hours.
+	// TTL is how long a result is kept. After that the key runs again, so set it
+	// above the longest that a client or queue goes on repeating. Default 24 hours.
 	TTL time.Duration `json:"ttl" yaml:"ttl"`
 	// Timeout is the deadline on the work's context, which is detached from the
 	// caller's. Default 1 minute.

@@ -18,4 +18,9 @@
 // [MemoryStore] needs no server, but covers one process and forgets on restart.
 // The modules contrib/braceredis and contrib/bracepg have stores for a fleet,
 // and package storetest checks a store of your own.
+//
+// A store sees only SHA-256 hashes of the scope, the key and the payload. It
+// holds results as they are, unencrypted, and up to 1,024 bytes of an error's
+// text. Each stored format has a version. A release that meets a later version
+// than it knows reports [ErrStoreFailure], and does not run the work.
 package dedup

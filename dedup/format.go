@@ -19,6 +19,11 @@ func recordID(scope, key string) string {
 	return hex.EncodeToString(sum[:])
 }
 
+func scopeID(scope string) string {
+	sum := sha256.Sum256([]byte("brace/dedup/scope/v1:" + scope))
+	return hex.EncodeToString(sum[:16])
+}
+
 func fingerprint(payload []byte) string {
 	sum := sha256.Sum256(payload)
 	return "v1:" + hex.EncodeToString(sum[:])

@@ -7,18 +7,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 )
 
 // MemoryConfig configures a [MemoryStore]. A record stays for [Config.TTL], so
-// size the store for all the keys that arrive in that time.
+// size the store for all the keys that arrive in that time. With the defaults it
+// keeps up with 1 new key a second if results have 2 KB, and 6 if they are empty.
 type MemoryConfig struct {
-	// MaxRecords is the most keys held at once. Default 500,000.
+	// MaxRecords is the most keys held at once. Unlike MaxBytes, it can be used up
+	// by one scope. Default: as many as fit in MaxBytes.
 	MaxRecords int `json:"max_records" yaml:"max_records"`
 	// MaxBytes bounds the memory held, counting 400 bytes for each record plus
-	// its result. New keys are refused once seven eighths are in use; the rest
-	// is for the results of work that is running. Default 256 MiB.
+	// its result. Once seven eighths are in use, a scope gets a new key only while
+	// it holds less than is still free, so one busy scope cannot shut out the
+	// others. Default 256 MiB.
 	MaxBytes int `json:"max_bytes" yaml:"max_bytes"`
 }
 
@@ -30,14 +34,10 @@ func (c MemoryConfig) Validate() error {
 	)
 }
 
-const (
-	// recordBytes covers a record, its strings, its map and heap slots, and a
-	// result of up to freeResultBytes. So "done" can always be recorded.
-	recordBytes     = 400
-	freeResultBytes = 8
-	// sweepBatch is how many expired records a claim frees when it has room already.
-	sweepBatch = 16
-)
+// sweepBatch is how many expired records a claim frees when it has room already.
+const sweepBatch = 16
+
+var errLateClaim = fmt.Errorf("dedup: the claim is past its deadline: %w", context.DeadlineExceeded)
 
 // MemoryStore is a [Store] for a single process; a restart forgets every key.
 //
@@ -46,12 +46,12 @@ const (
 // answering for the ones it has. Claims free expired records as they go, so
 // there is no goroutine and nothing to close.
 type MemoryStore struct {
-	maxRecords, maxBytes int
+	maxRecords int
 
 	mu       sync.Mutex
 	records  map[string]*memoryRecord
 	byExpiry expiryHeap
-	bytes    int
+	room     memoryRoom
 }
 
 type memoryRecord struct {
@@ -59,6 +59,7 @@ type memoryRecord struct {
 	leaseEnd, expiry       time.Time
 	result                 []byte // nil until finished, then never changed
 	heapIndex              int
+	account                *scopeAccount
 }
 
 // NewMemoryStore returns an empty store. It panics if cfg is invalid.
@@ -67,8 +68,8 @@ func NewMemoryStore(cfg MemoryConfig) *MemoryStore {
 		panic(err)
 	}
 	return &MemoryStore{
-		maxRecords: cmp.Or(cfg.MaxRecords, 500_000),
-		maxBytes:   cmp.Or(cfg.MaxBytes, 256<<20),
+		maxRecords: cmp.Or(cfg.MaxRecords, math.MaxInt),
+		room:       memoryRoom{maxBytes: cmp.Or(cfg.MaxBytes, 256<<20), scopes: make(map[string]*scopeAccount)},
 		records:    make(map[string]*memoryRecord),
 	}
 }
@@ -84,20 +85,22 @@ func (s *MemoryStore) claim(c Claim) (Record, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now()
-	for n := 0; n < sweepBatch || s.full(); n++ {
+	if !c.Deadline.IsZero() && now.After(c.Deadline) {
+		return Record{}, errLateClaim
+	}
+	for n := 0; n < sweepBatch || s.fullFor(c.Scope); n++ {
 		if !s.freeExpired(now) {
 			break
 		}
 	}
 	r := s.find(c.ID, now)
 	switch {
-	case r == nil && s.full():
-		return Record{}, fmt.Errorf("%w: %d of %d records, %d of %d bytes",
-			ErrStoreFull, len(s.records), s.maxRecords, s.bytes, s.maxBytes)
+	case r == nil && s.fullFor(c.Scope):
+		return Record{}, s.errFull(c.Scope)
 	case r == nil:
-		r = &memoryRecord{id: c.ID, fingerprint: c.Fingerprint}
+		r = &memoryRecord{id: c.ID, fingerprint: c.Fingerprint, account: s.room.account(c.Scope)}
 		s.records[c.ID] = r
-		s.bytes += recordBytes
+		s.room.charge(r.account, recordBytes)
 		heap.Push(&s.byExpiry, r)
 	case r.fingerprint != c.Fingerprint:
 		return Record{State: StateMismatch}, nil
@@ -140,12 +143,12 @@ func (s *MemoryStore) Complete(_ context.Context, c Claim, result []byte) error 
 	if r.result != nil {
 		return nil
 	}
-	for s.bytes+size > s.maxBytes {
+	for !s.room.fitsResult(r.account.scope, size) {
 		if !s.freeExpired(now) {
-			return fmt.Errorf("%w: no room for %d bytes with %d of %d in use", ErrStoreFull, size, s.bytes, s.maxBytes)
+			return s.errFull(r.account.scope)
 		}
 	}
-	s.bytes += size
+	s.room.charge(r.account, size)
 	r.result, r.expiry = result, now.Add(c.TTL)
 	heap.Fix(&s.byExpiry, r.heapIndex)
 	return nil
@@ -166,8 +169,13 @@ func (s *MemoryStore) Release(_ context.Context, c Claim) error {
 	return nil
 }
 
-func (s *MemoryStore) full() bool {
-	return len(s.records) >= s.maxRecords || s.bytes+recordBytes > s.maxBytes-s.maxBytes/8
+func (s *MemoryStore) fullFor(scope string) bool {
+	return len(s.records) >= s.maxRecords || !s.room.fitsRecord(scope)
+}
+
+func (s *MemoryStore) errFull(scope string) error {
+	return fmt.Errorf("%w: it has %d records in %d of %d bytes, and this scope holds %d bytes",
+		ErrStoreFull, len(s.records), s.room.used(), s.room.maxBytes, s.room.heldBy(scope))
 }
 
 func (s *MemoryStore) find(id string, now time.Time) *memoryRecord {
@@ -197,11 +205,8 @@ func (s *MemoryStore) freeExpired(now time.Time) bool {
 func (s *MemoryStore) remove(r *memoryRecord) {
 	heap.Remove(&s.byExpiry, r.heapIndex)
 	delete(s.records, r.id)
-	s.bytes -= recordBytes + resultBytes(r.result)
+	s.room.charge(r.account, -recordBytes-resultBytes(r.result))
 }
-
-// resultBytes counts capacity, which includes the allocator's rounding.
-func resultBytes(result []byte) int { return max(0, cap(result)-freeResultBytes) }
 
 // expiryHeap is a [heap.Interface] with the next record to expire on top.
 type expiryHeap []*memoryRecord

@@ -17,7 +17,7 @@ import (
 )
 
 func TestMemoryStoreConforms(t *testing.T) {
-	storetest.Run(t, storetest.Config{Store: dedup.NewMemoryStore(dedup.MemoryConfig{})})
+	storetest.Run(t, storetest.Config{Store: dedup.NewMemoryStore(dedup.MemoryConfig{}), Strict: true})
 }
 
 func TestFullMemoryStoreRefusesNewKeysAndKeepsOldOnes(t *testing.T) {
@@ -82,15 +82,77 @@ func TestFullMemoryStoreHoldsNoMoreThanMaxBytes(t *testing.T) {
 		return int(m.HeapAlloc)
 	}
 	for _, size := range []int{0, 100, 5000} {
-		before := liveHeap()
-		runner := dedup.NewRunner(dedup.NewMemoryStore(dedup.MemoryConfig{MaxBytes: maxBytes}), dedup.Config{})
-		work := returns(strings.Repeat("r", size))
-		var err error
-		for i := 0; err == nil && i < maxBytes/100; i++ {
-			_, err = runner.Do(t.Context(), order(strconv.Itoa(i)), work)
+		for _, scopes := range []int{1, maxBytes} {
+			before := liveHeap()
+			runner := dedup.NewRunner(dedup.NewMemoryStore(dedup.MemoryConfig{MaxBytes: maxBytes}), dedup.Config{})
+			work := returns(strings.Repeat("r", size))
+			var err error
+			for i := 0; err == nil && i < maxBytes/100; i++ {
+				_, err = runner.Do(t.Context(), dedup.Request{Scope: strconv.Itoa(i % scopes), Key: strconv.Itoa(i)}, work)
+			}
+			require.ErrorIs(t, err, dedup.ErrStoreFull)
+			assert.Less(t, liveHeap()-before, maxBytes, "results of %d bytes, up to %d scopes", size, scopes)
+			runtime.KeepAlive(runner)
 		}
-		require.ErrorIs(t, err, dedup.ErrStoreFull)
-		assert.Less(t, liveHeap()-before, maxBytes, "results of %d bytes", size)
-		runtime.KeepAlive(runner)
 	}
+}
+
+// flood sends new keys of one scope, and returns how many ran before one was refused.
+func flood(t *testing.T, runner *dedup.Runner, scope string, fn work) int {
+	for n := 0; ; n++ {
+		if _, err := runner.Do(t.Context(), dedup.Request{Scope: scope, Key: strconv.Itoa(n)}, fn); err != nil {
+			require.ErrorIs(t, err, dedup.ErrStoreFull)
+			return n
+		}
+	}
+}
+
+func requireRoomForAnotherScope(t *testing.T, runner *dedup.Runner) {
+	t.Helper()
+	receipt := strings.Repeat("r", 2000)
+	for i := range 20 {
+		_, err := runner.Do(t.Context(), order(strconv.Itoa(i)), returns(receipt))
+		require.NoError(t, err)
+		assertReplays(t, runner, strconv.Itoa(i), receipt)
+	}
+}
+
+func TestScopeThatFillsTheMemoryStoreLeavesRoomForOthers(t *testing.T) {
+	small := dedup.MemoryConfig{MaxBytes: 8 << 20}
+	for name, tc := range map[string]struct {
+		cfg          dedup.MemoryConfig
+		scopes, size int
+	}{
+		"large results":  {dedup.MemoryConfig{}, 1, 900 << 10},
+		"empty results":  {small, 1, 0},
+		"several scopes": {small, 4, 10_000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			runner := dedup.NewRunner(dedup.NewMemoryStore(tc.cfg), dedup.Config{})
+			for scope := range tc.scopes {
+				assert.Positive(t, flood(t, runner, strconv.Itoa(scope), returns(strings.Repeat("r", tc.size))))
+			}
+			requireRoomForAnotherScope(t, runner)
+		})
+	}
+	t.Run("results that arrive together", func(t *testing.T) {
+		runner := dedup.NewRunner(dedup.NewMemoryStore(small), dedup.Config{})
+		var nest func(n int)
+		nest = func(n int) { // every key is claimed before the first result is stored
+			_, err := runner.Do(t.Context(), dedup.Request{Scope: "busy", Key: strconv.Itoa(n)}, func(context.Context) ([]byte, error) {
+				if n < 1000 {
+					nest(n + 1)
+				}
+				return make([]byte, 10_000), nil
+			})
+			require.NoError(t, err)
+		}
+		nest(0)
+		requireRoomForAnotherScope(t, runner)
+	})
+}
+
+func TestDefaultMemoryStoreHoldsADayOfOneKeyASecondAt2KB(t *testing.T) {
+	keys := flood(t, dedup.NewRunner(nil, dedup.Config{}), "shop", returns(strings.Repeat("r", 2000)))
+	assert.Equal(t, 1, keys/(24*60*60), "%d keys", keys)
 }

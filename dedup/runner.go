@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 )
 
@@ -40,9 +41,17 @@ type Result struct {
 
 // Runner runs work at most once per key. It is safe for concurrent use, and
 // leaves no goroutine running between calls.
+//
+// A claim that fails may still have reached the store, where it would pass for a
+// crash. So the Runner withdraws it. If the store is away for that too, the
+// Runner remembers up to 4,096 such claims, and withdraws each when its key is
+// repeated, or at the end of a later request.
 type Runner struct {
 	store Store
 	cfg   Config
+
+	failed      failedClaims
+	withdrawing sync.Mutex
 }
 
 // NewRunner returns a Runner that keeps its records in store, or in a new
@@ -72,6 +81,9 @@ func (r *Runner) Do(ctx context.Context, req Request, fn func(context.Context) (
 	end := ending{outcome: Unknown} // stands if fn panics
 	defer func() { r.cfg.Observer(ctx, Event{Outcome: end.outcome, Err: end.storeErr}) }()
 	end = r.do(ctx, req, fn)
+	if end.outcome == Executed || end.outcome == Replayed {
+		r.withdrawOverdue(ctx)
+	}
 	return Result{Value: end.value, Outcome: end.outcome}, end.err
 }
 
@@ -96,13 +108,17 @@ func (r *Runner) do(ctx context.Context, req Request, fn func(context.Context) (
 	}
 	claim := Claim{
 		ID:          recordID(req.Scope, req.Key),
+		Scope:       scopeID(req.Scope),
 		Fingerprint: fingerprint(req.Payload),
 		Owner:       rand.Text(),
 		Lease:       r.cfg.Lease,
 		TTL:         r.cfg.TTL,
 		TakeOver:    r.cfg.TakeOver,
 	}
-	record, err := r.claimOrWait(ctx, claim)
+	record, err := r.claimOrWait(ctx, &claim)
+	if ctx.Err() != nil && unclaimed(err) {
+		return ending{outcome: Canceled, err: ctx.Err()}
+	}
 	if err != nil {
 		return storeFailure(err)
 	}
@@ -124,33 +140,6 @@ func (r *Runner) do(ctx context.Context, req Request, fn func(context.Context) (
 		return ending{outcome: Unknown, err: ErrOutcomeUnknown}
 	}
 	return storeFailure(fmt.Errorf("%T.Claim returned the undefined state %d", r.store, record.State))
-}
-
-// claimOrWait asks again while another owner is running, for up to MaxWait.
-func (r *Runner) claimOrWait(ctx context.Context, c Claim) (Record, error) {
-	until := time.Now().Add(r.cfg.MaxWait)
-	for pause := firstPause; ; pause = min(2*pause, maxPause) {
-		record, err := r.claimOnce(ctx, c)
-		left := time.Until(until)
-		if err != nil || record.State != StateRunning || r.cfg.DisableWait || left <= 0 || !sleep(ctx, min(pause, left)) {
-			return record, err
-		}
-	}
-}
-
-// claimOnce takes care not to leave a claim that nobody acts on, which would
-// later pass for a crash: the caller cannot interrupt it, and since a claim that
-// failed may have landed, it is withdrawn if the store allows.
-func (r *Runner) claimOnce(ctx context.Context, c Claim) (Record, error) {
-	claimCtx, cancel := r.storeContext(ctx)
-	defer cancel()
-	record, err := r.store.Claim(claimCtx, c)
-	if err != nil && !errors.Is(err, ErrStoreFull) {
-		releaseCtx, cancel := r.storeContext(ctx)
-		defer cancel()
-		_ = r.store.Release(releaseCtx, c)
-	}
-	return record, err
 }
 
 func (r *Runner) storeContext(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -48,6 +48,14 @@ type Claim struct {
 	TTL time.Duration
 	// TakeOver asks for a record that would be reported as [StateAbandoned].
 	TakeOver bool
+	// Scope is a hash of [Request.Scope], for a store that shares out its room.
+	Scope string
+	// Deadline is when the Runner stops waiting for Claim, on this host's clock.
+	// Nobody acts on a claim that lands later, as when a frozen server wakes, so
+	// the store should return an error instead of giving it the key. If it does
+	// not, only a repeat that reaches the same Runner can run. The zero time means
+	// no deadline, and the other methods ignore it.
+	Deadline time.Time
 }
 
 // Record is a store's answer to a [Claim].

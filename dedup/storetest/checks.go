@@ -33,6 +33,9 @@ var checks = []struct {
 	{"RenewWithNoLeaseAbandons", renewWithNoLeaseAbandons},
 	{"TakeOverShutsOutTheOldOwner", takeOverShutsOutTheOldOwner},
 	{"OneOfManyTakeOversWins", oneOfManyTakeOversWins},
+	{"TimelyClaimIsAccepted", timelyClaimIsAccepted},
+	{"LateClaimTakesNothing", lateClaimTakesNothing},
+	{"RepeatRunsOnceAfterAClaimLandsLate", repeatRunsOnceAfterAClaimLandsLate},
 }
 
 func repeatSeesRunningThenDone(h harness) {

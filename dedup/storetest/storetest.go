@@ -20,6 +20,9 @@ type Config struct {
 	Store dedup.Store `json:"-" yaml:"-"`
 	// Sleep lets time pass on the store's clock. Default [time.Sleep].
 	Sleep func(time.Duration) `json:"-" yaml:"-"`
+	// Strict fails a store that ignores [dedup.Claim.Deadline]. Set it for a store
+	// that several instances share. Default: that check is skipped if it fails.
+	Strict bool `json:"strict" yaml:"strict"`
 }
 
 // Validate reports a missing field.

@@ -32,9 +32,10 @@ func TestSuiteCatchesFlawedStores(t *testing.T) {
 		"LapsedLeaseIsAbandoned":      func(c *dedup.Claim) { c.TakeOver = true },
 		"TakeOverShutsOutTheOldOwner": func(c *dedup.Claim) { c.TakeOver = false },
 		"AbandonedRecordExpires":      func(c *dedup.Claim) { c.TTL = time.Hour },
+		"LateClaimTakesNothing":       ignoreDeadline,
 	}
 	if spoil, ok := flaws[os.Getenv("STORETEST_FLAW")]; ok {
-		storetest.Run(t, storetest.Config{Store: flawedStore{dedup.NewMemoryStore(dedup.MemoryConfig{}), spoil}})
+		storetest.Run(t, storetest.Config{Store: flawedStore{dedup.NewMemoryStore(dedup.MemoryConfig{}), spoil}, Strict: true})
 		return
 	}
 	for check := range flaws {
@@ -45,6 +46,12 @@ func TestSuiteCatchesFlawedStores(t *testing.T) {
 		assert.Error(t, err)
 		assert.Contains(t, string(output), "--- FAIL: "+name)
 	}
+}
+
+func ignoreDeadline(c *dedup.Claim) { c.Deadline = time.Time{} }
+
+func TestStoreThatKnowsNoDeadlinePassesUnlessStrict(t *testing.T) {
+	storetest.Run(t, storetest.Config{Store: flawedStore{dedup.NewMemoryStore(dedup.MemoryConfig{}), ignoreDeadline}})
 }
 
 func TestStoreIsRequired(t *testing.T) {
