@@ -19,11 +19,11 @@ func TestStoresConform(t *testing.T) {
 	} {
 		t.Run("Store/"+name, func(t *testing.T) {
 			t.Parallel()
-			storetest.Run(t, storetest.Config{Store: newDatabase(t, setting).store()})
+			storetest.Run(t, storetest.Config{Store: newDatabase(t, setting).store(), Strict: true})
 		})
 		t.Run("TxStore/"+name, func(t *testing.T) {
 			t.Parallel()
-			storetest.Run(t, storetest.Config{Store: newDatabase(t, setting).txStore(bracepg.TxStoreConfig{})})
+			storetest.Run(t, storetest.Config{Store: newDatabase(t, setting).txStore(bracepg.TxStoreConfig{}), Strict: true})
 		})
 	}
 }

@@ -9,5 +9,6 @@
 // by a crash is answered with [dedup.ErrOutcomeUnknown].
 //
 // With either, call Migrate when the service starts, and DeleteExpired every
-// few minutes.
+// few minutes. Both work through PgBouncer in transaction mode with a default
+// pool: they detect a pooler, and then prepare no statements.
 package bracepg

@@ -21,32 +21,39 @@ const migrationLock int64 = 0x6272616365
 // transaction. The version is kept in a second table, named as the first with
 // "_version" added. Instances that start together take turns.
 //
-// If the table is up to date, Migrate needs no right to create anything. If it
-// has a later version, Migrate returns an error and changes nothing.
+// If the table is up to date, Migrate needs no right to create anything, so your
+// own tool can apply schema/v1.sql instead. If it has a later version, Migrate
+// returns an error and changes nothing.
 func (s *Store) Migrate(ctx context.Context) error {
-	// Only READ COMMITTED sees what the previous holder of the lock did.
-	err := pgx.BeginTxFunc(ctx, s.table.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock($1)", migrationLock); err != nil {
-			return err
-		}
-		version, err := s.table.version(ctx, tx)
-		if err != nil {
-			return err
-		}
-		if version > len(migrations) {
-			return fmt.Errorf("table %s has version %d; this release knows %d", s.table.sql(defaultTable), version, len(migrations))
-		}
-		for _, migration := range migrations[version:] {
-			if _, err := tx.Exec(ctx, s.table.sql(migration)); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	if err != nil {
+	if err := s.table.migrate(ctx); err != nil {
 		return fmt.Errorf("bracepg: migrate: %w", err)
 	}
 	return nil
+}
+
+func (t table) migrate(ctx context.Context) error {
+	// Only READ COMMITTED sees what the previous holder of the lock did.
+	tx, _, err := t.begin(ctx, pgx.ReadCommitted)
+	if err != nil {
+		return err
+	}
+	defer rollBack(ctx, tx)
+	if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock($1)", migrationLock); err != nil {
+		return err
+	}
+	version, err := t.version(ctx, tx)
+	if err != nil {
+		return err
+	}
+	if version > len(migrations) {
+		return fmt.Errorf("table %s has version %d; this release knows %d", t.sql(defaultTable), version, len(migrations))
+	}
+	for _, migration := range migrations[version:] {
+		if _, err := tx.Exec(ctx, t.sql(migration)); err != nil {
+			return err
+		}
+	}
+	return tx.Commit(ctx)
 }
 
 // version returns 0 before the first migration.

@@ -26,6 +26,15 @@ const (
 	claimSQL = insertClaim + `
 		WHERE NOT EXISTS (SELECT FROM brace_dedup r WHERE id = @id AND NOT ` + claimable + `)` + orTakeRow
 
+	// lockOwnerSQL makes a release wait for its owner's claim, which it could not
+	// see while that claim was still committing.
+	lockOwnerSQL = `SELECT pg_advisory_xact_lock(hashtextextended(@owner, 0))`
+
+	// abortIfLateSQL raises an error by a cast that fails, since SQL has no RAISE.
+	abortIfLateSQL = `
+		SELECT ('the claim is past its deadline at ' || clock_timestamp()::text)::int4
+		WHERE clock_timestamp() > @deadline::timestamptz`
+
 	// lookUpSQL says what stands in the way of a claim that failed.
 	lookUpSQL = `
 		SELECT CASE

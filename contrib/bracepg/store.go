@@ -2,6 +2,7 @@ package bracepg
 
 import (
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -11,10 +12,12 @@ import (
 
 // Store is a [dedup.Store] that commits a claim before the work starts, and the
 // result after it. Each step is one round trip, no connection is held while the
-// work runs, and leases run on PostgreSQL's clock.
+// work runs, and leases run on PostgreSQL's clock. Renewing a lease needs a
+// connection, so give the Store its own pool if your queries can fill theirs.
 //
 // A key runs at most once only while PostgreSQL keeps its record, so leave
-// synchronous_commit on. Failover to an asynchronous replica can lose records.
+// fsync and synchronous_commit on. Failover to an asynchronous replica can lose
+// records.
 type Store struct {
 	table table
 }
@@ -26,21 +29,50 @@ func NewStore(pool *pgxpool.Pool, cfg StoreConfig) *Store {
 	return &Store{newTable(pool, cfg.Table)}
 }
 
+// clockMaxAge is how long a reading of the server's clock is trusted not to drift.
+const clockMaxAge = time.Minute
+
 // Claim implements [dedup.Store].
 func (s *Store) Claim(ctx context.Context, c dedup.Claim) (dedup.Record, error) {
+	record, err := s.claim(ctx, c, clockMaxAge)
+	if hasCode(err, invalidText) && time.Now().Before(c.Deadline) {
+		record, err = s.claim(ctx, c, 0) // it was not late, so the reading was wrong
+	}
+	if err != nil {
+		return dedup.Record{}, stepError("claim", err)
+	}
+	return record, nil
+}
+
+func (s *Store) claim(ctx context.Context, c dedup.Claim, maxAge time.Duration) (dedup.Record, error) {
+	var conn *connection
+	var release func()
+	if err := dedup.BeforeClaim(ctx, func(ctx context.Context) (err error) {
+		conn, release, err = s.table.acquire(ctx)
+		return err
+	}); err != nil {
+		return dedup.Record{}, err
+	}
+	defer release()
+	if time.Since(conn.heardAt) >= maxAge {
+		if err := conn.askServer(ctx); err != nil {
+			return dedup.Record{}, err
+		}
+	}
+
 	var acquired int64
 	found := dedup.Record{State: dedup.StateRunning} // stands if the record goes between the two statements
-	err := s.table.transact(ctx, func(b *pgx.Batch) {
-		s.table.queueWrite(b, claimSQL, claimArgs(c, nil), &acquired)
-		s.table.queueLookUp(b, c, &found)
-	})
-	switch {
-	case err != nil:
-		return dedup.Record{}, stepError("claim", err)
-	case acquired > 0:
-		return dedup.Record{State: dedup.StateAcquired}, nil
+	args := claimArgs(c, nil)
+	statements := []statement{{sql: lockOwnerSQL, args: args}, s.table.write(claimSQL, args, &acquired), s.table.lookUp(c, &found)}
+	if !c.Deadline.IsZero() {
+		// It goes last, because any statement before it can be held up by a lock.
+		statements = append(statements, statement{sql: abortIfLateSQL, args: pgx.NamedArgs{"deadline": conn.toServerTime(c.Deadline)}})
 	}
-	return found, nil
+	err := conn.send(ctx, inTransaction(statements)...)
+	if acquired > 0 {
+		found = dedup.Record{State: dedup.StateAcquired}
+	}
+	return found, err
 }
 
 // Renew implements [dedup.Store].
@@ -57,18 +89,18 @@ func (s *Store) Complete(ctx context.Context, c dedup.Claim, result []byte) erro
 func (s *Store) Release(ctx context.Context, c dedup.Claim) error {
 	var deleted int64
 	var left dedup.Record
-	err := s.table.transact(ctx, func(b *pgx.Batch) {
-		s.table.queueWrite(b, releaseSQL, claimArgs(c, nil), &deleted)
-		s.table.queueLookUp(b, c, &left)
-	})
+	args := claimArgs(c, nil)
+	err := s.table.transact(ctx,
+		statement{sql: lockOwnerSQL, args: args}, s.table.write(releaseSQL, args, &deleted), s.table.lookUp(c, &left))
 	if err == nil && deleted == 0 && left.State != 0 {
 		return dedup.ErrLeaseLost
 	}
 	return stepError("release", err)
 }
 
-func (s *Store) writeAsOwner(ctx context.Context, step, statement string, args pgx.NamedArgs) error {
-	rows, err := s.table.write(ctx, statement, args)
+func (s *Store) writeAsOwner(ctx context.Context, step, sql string, args pgx.NamedArgs) error {
+	var rows int64
+	err := s.table.transact(ctx, s.table.write(sql, args, &rows))
 	if err == nil && rows == 0 {
 		return dedup.ErrLeaseLost
 	}
@@ -84,7 +116,8 @@ func (s *Store) DeleteExpired(ctx context.Context) (int64, error) {
 	const batch = 1000
 	var total int64
 	for {
-		rows, err := s.table.write(ctx, deleteExpiredSQL, pgx.NamedArgs{"batch": batch})
+		var rows int64
+		err := s.table.transact(ctx, s.table.write(deleteExpiredSQL, pgx.NamedArgs{"batch": batch}, &rows))
 		if err != nil {
 			return total, stepError("delete expired", err)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -30,42 +31,74 @@ func newTable(pool *pgxpool.Pool, configured string) table {
 // sql puts the table's name into a statement that is written for the default one.
 func (t table) sql(statement string) string { return t.names.Replace(statement) }
 
-// transact runs what queue adds as one transaction, in one round trip. It sets
-// the isolation level, because at a stricter default a statement that meets a
-// concurrent one fails instead of waiting for it.
-func (t table) transact(ctx context.Context, queue func(*pgx.Batch)) error {
-	var batch pgx.Batch
-	batch.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
-	queue(&batch)
-	batch.Queue("COMMIT")
-	return t.pool.SendBatch(ctx, &batch).Close()
+// acquire takes a connection from the pool, until release is called.
+func (t table) acquire(ctx context.Context) (_ *connection, release func(), _ error) {
+	conn, err := t.pool.Acquire(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	c, err := connectionOf(ctx, conn.Conn())
+	if err != nil {
+		conn.Release()
+		return nil, nil, err
+	}
+	return c, conn.Release, nil
 }
 
-// queueWrite adds a statement that stores in rows how many it changed.
-func (t table) queueWrite(b *pgx.Batch, statement string, args pgx.NamedArgs, rows *int64) {
-	b.Queue(t.sql(statement), args).Exec(func(tag pgconn.CommandTag) error {
-		*rows = tag.RowsAffected()
+// begin opens a transaction on a connection from the pool.
+func (t table) begin(ctx context.Context, isolation pgx.TxIsoLevel) (pgx.Tx, *connection, error) {
+	tx, err := t.pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: isolation})
+	if err != nil {
+		return nil, nil, err
+	}
+	c, err := connectionOf(ctx, tx.Conn())
+	if err != nil {
+		rollBack(ctx, tx)
+		return nil, nil, err
+	}
+	return c.adapt(tx), c, nil
+}
+
+// rollBack cannot fail: after an error pgx closes the connection, which rolls back too.
+func rollBack(ctx context.Context, tx pgx.Tx) { _ = tx.Rollback(ctx) }
+
+// transact runs statements as one transaction, in one round trip.
+func (t table) transact(ctx context.Context, statements ...statement) error {
+	c, release, err := t.acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	return c.send(ctx, inTransaction(statements)...)
+}
+
+// inTransaction sets the isolation level, because at a stricter default a
+// statement that meets a concurrent one fails instead of waiting for it.
+func inTransaction(statements []statement) []statement {
+	return slices.Concat([]statement{{sql: "BEGIN ISOLATION LEVEL READ COMMITTED"}}, statements, []statement{{sql: "COMMIT"}})
+}
+
+// write returns a statement that stores in changed how many rows it changed.
+func (t table) write(sql string, args pgx.NamedArgs, changed *int64) statement {
+	return statement{t.sql(sql), args, func(rows pgx.Rows) error {
+		rows.Close()
+		*changed = rows.CommandTag().RowsAffected()
 		return nil
-	})
+	}}
 }
 
-func (t table) write(ctx context.Context, statement string, args pgx.NamedArgs) (rows int64, err error) {
-	err = t.transact(ctx, func(b *pgx.Batch) { t.queueWrite(b, statement, args, &rows) })
-	return rows, err
-}
-
-// queueLookUp adds a statement that stores in record what stands in the way of
-// c. It leaves record alone if nothing does.
-func (t table) queueLookUp(b *pgx.Batch, c dedup.Claim, record *dedup.Record) {
-	b.Queue(t.sql(lookUpSQL), claimArgs(c, nil)).QueryRow(func(row pgx.Row) error {
-		var state string
-		err := row.Scan(&state, &record.Result)
-		if errors.Is(err, pgx.ErrNoRows) {
+// lookUp returns a statement that stores in record what stands in the way of c.
+// It leaves record alone if nothing does.
+func (t table) lookUp(c dedup.Claim, record *dedup.Record) statement {
+	return statement{t.sql(lookUpSQL), claimArgs(c, nil), func(rows pgx.Rows) error {
+		if !rows.Next() {
 			return nil
 		}
+		var state string
+		err := rows.Scan(&state, &record.Result)
 		record.State = recordStates[state]
 		return err
-	})
+	}}
 }
 
 var recordStates = map[string]dedup.State{
@@ -85,6 +118,7 @@ func claimArgs(c dedup.Claim, result []byte) pgx.NamedArgs {
 
 // SQLSTATE codes.
 const (
+	invalidText          = "22P02"
 	serializationFailure = "40001"
 	undefinedTable       = "42P01"
 )

@@ -36,7 +36,7 @@ const (
 			WHEN EXISTS (SELECT FROM claimed) THEN 'acquired'
 			WHEN state IS NOT NULL THEN state
 			WHEN has_request AND NOT has_key THEN 'contested'
-			ELSE 'running' END, result
+			ELSE 'running' END, result, current_setting('search_path'), current_setting('role')
 		FROM locks LEFT JOIN found ON true`
 
 	// Getting the request's lock but not the key's does not prove a mismatch, since
@@ -54,10 +54,23 @@ const (
 		INSERT INTO brace_dedup (id, fingerprint, owner, lease_end, expires_at, result)
 		VALUES (@id, @fingerprint, @owner, clock_timestamp(), clock_timestamp() + @ttl::interval, @result)
 		ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at, result = excluded.result`
+
+	// The work may have changed the settings that find the table and permit writing
+	// to it. useOwnSettingsSQL saves the work's, and brings back the claim's for the
+	// rest of the session. useWorkSettingsSQL gives the work's to the triggers that
+	// it deferred until the commit.
+	useOwnSettingsSQL = `
+		SELECT set_config('brace.work_' || name, current_setting(name), true),
+			CASE WHEN current_setting(name) <> own THEN set_config(name, own, false) END
+		FROM (VALUES ('search_path', @search_path::text), ('role', @role::text)) AS settings (name, own)`
+
+	useWorkSettingsSQL = `
+		SELECT set_config('search_path', current_setting('brace.work_search_path'), true),
+			set_config('role', current_setting('brace.work_role'), true)`
 )
 
 // claimIn claims c inside tx. It may find a record running that has just ended.
-func (t table) claimIn(ctx context.Context, tx pgx.Tx, c dedup.Claim, idleTimeout time.Duration) (dedup.Record, error) {
+func (t table) claimIn(ctx context.Context, tx *claimTx, c dedup.Claim, idleTimeout time.Duration) (dedup.Record, error) {
 	key, request := sha256.Sum256([]byte(c.ID)), sha256.Sum256([]byte(c.ID+c.Fingerprint))
 	args := claimArgs(c, nil)
 	args["lock_group"] = int32(binary.BigEndian.Uint32(key[:]))
@@ -67,7 +80,7 @@ func (t table) claimIn(ctx context.Context, tx pgx.Tx, c dedup.Claim, idleTimeou
 
 	var state string
 	var result []byte
-	err := tx.QueryRow(ctx, t.sql(claimInTxSQL), args).Scan(&state, &result)
+	err := tx.QueryRow(ctx, t.sql(claimInTxSQL), args).Scan(&state, &result, &tx.searchPath, &tx.role)
 	switch {
 	case hasCode(err, serializationFailure): // the record is newer than the snapshot
 		return dedup.Record{State: dedup.StateRunning}, nil
@@ -82,6 +95,18 @@ func (t table) claimIn(ctx context.Context, tx pgx.Tx, c dedup.Claim, idleTimeou
 	// That request may itself be a mismatch, for a record that is newer than our snapshot.
 	rollBack(ctx, tx)
 	record := dedup.Record{State: dedup.StateMismatch}
-	err = t.transact(ctx, func(b *pgx.Batch) { t.queueLookUp(b, c, &record) })
+	err = t.transact(ctx, t.lookUp(c, &record))
 	return record, err
+}
+
+// completeIn adds the result to tx, without committing it.
+func (t table) completeIn(ctx context.Context, tx *claimTx, c dedup.Claim, result []byte) error {
+	if tx.rolledBack {
+		return pgx.ErrTxClosed
+	}
+	// Preparing would look for the table before the settings are back.
+	return tx.connection.sendUnprepared(ctx,
+		statement{sql: useOwnSettingsSQL, args: pgx.NamedArgs{"search_path": tx.searchPath, "role": tx.role}},
+		statement{sql: t.sql(completeInTxSQL), args: claimArgs(c, result)},
+		statement{sql: useWorkSettingsSQL})
 }

@@ -20,15 +20,20 @@ import (
 // have no effect outside the transaction that is unsafe to repeat.
 //
 // Running work holds one of the pool's connections. When none is free, a request
-// waits for [dedup.Config.StoreTimeout] and is then refused. Work that takes a
-// second connection from the same pool can wait until its deadline.
+// waits for [dedup.Config.StoreTimeout], or until its caller leaves, and is then
+// refused. Work that takes a second connection from the same pool can wait until
+// its deadline.
+//
+// Each transaction takes two advisory locks, in the space of two 32-bit keys, so
+// that a repeat is answered without blocking. A serialization failure rolls the
+// work back like any other error.
 type TxStore struct {
 	committed   *Store // answers for every claim that has no open transaction
 	isolation   pgx.TxIsoLevel
 	idleTimeout time.Duration
 
 	mu   sync.Mutex
-	open map[holder]pgx.Tx // of the work that is running
+	open map[holder]*claimTx // of the work that is running
 }
 
 type holder struct{ id, owner string }
@@ -41,7 +46,7 @@ func NewTxStore(pool *pgxpool.Pool, cfg TxStoreConfig) *TxStore {
 		committed:   NewStore(pool, StoreConfig{Table: cfg.Table}),
 		isolation:   cfg.isolation(),
 		idleTimeout: cmp.Or(cfg.IdleTimeout, 2*time.Minute),
-		open:        make(map[holder]pgx.Tx),
+		open:        make(map[holder]*claimTx),
 	}
 }
 
@@ -56,23 +61,32 @@ func (s *TxStore) DeleteExpired(ctx context.Context) (int64, error) {
 // Claim implements [dedup.Store].
 func (s *TxStore) Claim(ctx context.Context, c dedup.Claim) (dedup.Record, error) {
 	if tx := s.find(c); tx != nil {
-		return acquired(tx), nil
+		return tx.acquired(), nil
 	}
-	table := s.committed.table
-	tx, err := table.pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: s.isolation})
-	if err != nil {
+	table, tx := s.committed.table, &claimTx{}
+	var record dedup.Record
+	// Nothing here is committed, so a failure leaves nothing to withdraw.
+	err := dedup.BeforeClaim(ctx, func(waiting context.Context) (err error) {
+		if !c.Deadline.IsZero() && time.Now().After(c.Deadline) {
+			return context.DeadlineExceeded
+		}
+		if tx.Tx, tx.connection, err = table.begin(waiting, s.isolation); err != nil {
+			return err
+		}
+		// A caller who leaves does not interrupt this, which would cost the connection.
+		if record, err = table.claimIn(ctx, tx, c, s.idleTimeout); err != nil || record.State != dedup.StateAcquired {
+			rollBack(ctx, tx)
+		}
+		return err
+	})
+	switch {
+	case err != nil:
 		return dedup.Record{}, stepError("claim", err)
+	case record.State != dedup.StateAcquired:
+		return record, nil
 	}
-	record, err := table.claimIn(ctx, tx, c, s.idleTimeout)
-	if err == nil && record.State == dedup.StateAcquired {
-		s.keep(c, tx)
-		return acquired(tx), nil
-	}
-	rollBack(ctx, tx)
-	if err != nil {
-		return dedup.Record{}, stepError("claim", err)
-	}
-	return record, nil
+	s.keep(c, tx)
+	return tx.acquired(), nil
 }
 
 // Renew implements [dedup.Store]. An open transaction needs no renewal.
@@ -90,7 +104,7 @@ func (s *TxStore) Complete(ctx context.Context, c dedup.Claim, result []byte) er
 		return s.committed.Complete(ctx, c, result)
 	}
 	defer rollBack(ctx, tx)
-	if _, err := tx.Exec(ctx, s.committed.table.sql(completeInTxSQL), claimArgs(c, result)); err != nil {
+	if err := s.committed.table.completeIn(ctx, tx, c, result); err != nil {
 		return stepError("complete", err)
 	}
 	return stepError("commit", tx.Commit(ctx))
@@ -106,26 +120,19 @@ func (s *TxStore) Release(ctx context.Context, c dedup.Claim) error {
 	return nil
 }
 
-// rollBack cannot fail: after an error pgx closes the connection, which rolls back too.
-func rollBack(ctx context.Context, tx pgx.Tx) { _ = tx.Rollback(ctx) }
-
-func acquired(tx pgx.Tx) dedup.Record {
-	return dedup.Record{State: dedup.StateAcquired, WithTx: workTx{tx}.addTo}
-}
-
-func (s *TxStore) keep(c dedup.Claim, tx pgx.Tx) {
+func (s *TxStore) keep(c dedup.Claim, tx *claimTx) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.open[holder{c.ID, c.Owner}] = tx
 }
 
-func (s *TxStore) find(c dedup.Claim) pgx.Tx {
+func (s *TxStore) find(c dedup.Claim) *claimTx {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.open[holder{c.ID, c.Owner}]
 }
 
-func (s *TxStore) take(c dedup.Claim) pgx.Tx {
+func (s *TxStore) take(c dedup.Claim) *claimTx {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	key := holder{c.ID, c.Owner}

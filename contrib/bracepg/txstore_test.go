@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -190,12 +191,58 @@ func TestHalfReleasedLocksAreNotAMismatch(t *testing.T) {
 	}))
 }
 
-func TestFullPoolRefusesNewWork(t *testing.T) {
+func TestFullPoolRefusesAfterOneWaitOrWhenTheCallerLeaves(t *testing.T) {
 	t.Parallel()
-	store := newDatabase(t, "pool_max_conns=1").txStore(bracepg.TxStoreConfig{})
-	hasty := dedup.NewRunner(store, dedup.Config{StoreTimeout: 20 * time.Millisecond})
-	requireCharge(t, dedup.Executed, dedup.NewRunner(store, dedup.Config{}), "a", func(context.Context) error {
-		requireCharge(t, dedup.StoreFailure, hasty, "b")
-		return nil
-	})
+	db := newDatabase(t, "pool_max_conns=1")
+	stores := []dedup.Store{db.store(), db.txStore(bracepg.TxStoreConfig{})}
+	onlyConn, err := db.Acquire(t.Context())
+	require.NoError(t, err)
+	defer onlyConn.Release()
+
+	for _, store := range stores {
+		before := db.Stat().CanceledAcquireCount()
+		requireCharge(t, dedup.StoreFailure, dedup.NewRunner(store, dedup.Config{StoreTimeout: 20 * time.Millisecond}), "k")
+		assert.EqualValues(t, 1, db.Stat().CanceledAcquireCount()-before, "waits in %T", store)
+
+		ctx, leave := context.WithCancel(t.Context())
+		time.AfterFunc(20*time.Millisecond, leave)
+		result, err := dedup.NewRunner(store, dedup.Config{StoreTimeout: time.Hour}).Do(ctx, dedup.Request{Scope: "shop", Key: "k"}, nil)
+		assert.Equal(t, dedup.Canceled, result.Outcome)
+		assert.ErrorIs(t, err, context.Canceled)
+	}
+}
+
+func TestWorkMayChangeItsSearchPathAndRole(t *testing.T) {
+	t.Parallel()
+	for _, change := range []string{
+		"SET LOCAL search_path = TENANT", "SET search_path = TENANT", "SET LOCAL search_path = ''",
+		"SET LOCAL ROLE TENANT", "SET ROLE TENANT; SET LOCAL search_path = TENANT",
+	} {
+		for _, mode := range []string{"cache_statement", "simple_protocol"} {
+			t.Run(change+"/"+mode, func(t *testing.T) {
+				t.Parallel()
+				db := newDatabase(t, "pool_max_conns=1", "default_query_exec_mode="+mode)
+				runner := dedup.NewRunner(db.txStore(bracepg.TxStoreConfig{}), dedup.Config{})
+				const settings = "current_user || ' ' || current_setting('search_path')"
+				names := strings.NewReplacer("TENANT", db.schema+"_tenant")
+				db.exec(names.Replace(`
+					CREATE ROLE TENANT; CREATE SCHEMA TENANT AUTHORIZATION TENANT;
+					CREATE TABLE TENANT.brace_dedup (LIKE brace_dedup INCLUDING ALL);
+					CREATE TABLE TENANT.at_commit (settings text); GRANT INSERT ON TENANT.at_commit TO TENANT;
+					CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+						AS $$BEGIN INSERT INTO TENANT.at_commit VALUES (` + settings + `); RETURN new; END$$;
+					CREATE CONSTRAINT TRIGGER note AFTER INSERT ON ledger INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()`))
+				before := db.column("SELECT " + settings)
+
+				var ofWork string
+				requireCharge(t, dedup.Executed, runner, "k", func(ctx context.Context) error {
+					_, err := txOf(ctx).Exec(ctx, names.Replace(change))
+					return errors.Join(err, txOf(ctx).QueryRow(ctx, "SELECT "+settings).Scan(&ofWork))
+				})
+				requireCharge(t, dedup.Replayed, runner, "k")
+				assert.Equal(t, []string{ofWork}, db.column(names.Replace("SELECT settings FROM TENANT.at_commit")))
+				assert.Equal(t, before, db.column("SELECT "+settings))
+			})
+		}
+	}
 }

@@ -21,13 +21,15 @@ import (
 // ErrNotInstalled means that there is no server to start.
 var ErrNotInstalled = errors.New("PostgreSQL is not installed: found no initdb on PATH or in /usr/lib/postgresql")
 
-// Skippable reports whether err, from [Start], excuses the tests that need a
-// server. With CI=true nothing does.
-func Skippable(err error) bool { return errors.Is(err, ErrNotInstalled) && os.Getenv("CI") != "true" }
+// Skippable reports whether err, from [Start] or [StartPgBouncer], excuses the
+// tests that need a server. With CI=true nothing does.
+func Skippable(err error) bool {
+	return (errors.Is(err, ErrNotInstalled) || errors.Is(err, errNoPgBouncer)) && os.Getenv("CI") != "true"
+}
 
 const host = "127.0.0.1"
 
-// Server is a running postgres, with its files in a temporary directory.
+// Server is a running postgres or pgbouncer, with its files in a temporary directory.
 type Server struct {
 	// URL connects as the superuser.
 	URL string
@@ -88,13 +90,17 @@ func (s *Server) Crash() {
 
 // Resume starts the server after [Server.Crash], on the same port and files.
 func (s *Server) Resume() error {
+	// Without fsync, only a crash of the whole machine loses a commit.
+	return s.run(s.command("postgres", "-h", host, "-p", s.port, "-F", "-N", "200", "-c", "unix_socket_directories="))
+}
+
+// run starts cmd, and returns once it takes connections at s.URL.
+func (s *Server) run(cmd *exec.Cmd) error {
 	log, err := os.Create(filepath.Join(s.dir, "log"))
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	// Without fsync, only a crash of the whole machine loses a commit.
-	cmd := s.command("postgres", "-h", host, "-p", s.port, "-F", "-N", "200", "-c", "unix_socket_directories=")
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {
 		return err
@@ -114,7 +120,7 @@ func (s *Server) Resume() error {
 		}
 	}
 	text, _ := os.ReadFile(log.Name())
-	return fmt.Errorf("postgres did not start:\n%s", text)
+	return fmt.Errorf("%s did not start:\n%s", filepath.Base(cmd.Path), text)
 }
 
 // Stop ends the server and deletes its files.
