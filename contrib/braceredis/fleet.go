@@ -18,7 +18,25 @@ import (
 // of one dependency. Set it as [brace.BreakerConfig.Fleet].
 //
 // One goroutine talks to Redis, a script at a time. Calls read what it last
-// heard, and only the one that asks for the probe waits for it.
+// heard, and only the one that asks for the probe waits for it. An instance runs
+// one script each PollInterval, and one more for a vote, a claim or a result,
+// however many calls it serves. Its breaker acts on news, and tells its listeners
+// and observers, at the next call, State or Stats. Breakers that share a Fleet
+// count as one instance.
+//
+// An instance whose breaker opens casts a vote, which ends when it recovers, or
+// one Window after its cool-down. A crashed instance's vote stays until then.
+// The instance that completes the quorum, or whose probe fails, sets the
+// cool-down for all.
+//
+// The probe is leased for the breaker's ProbeTimeout. A probe that is canceled,
+// panics or is refused further in returns the lease. If the prober hangs or dies,
+// the lease expires and a late result is void. A failed probe may be the prober's
+// own fault, so the last Quorum - 1 instances whose probes failed give the others
+// a head start: one more cool-down, or four polls if that is longer.
+//
+// A breaker with ObserveOnly still votes and probes, so give its Fleet another
+// Name to keep it from affecting the rest. A Disabled one ignores the fleet.
 type Fleet struct {
 	client   redis.UniversalClient
 	cfg      FleetConfig
@@ -32,6 +50,7 @@ type Fleet struct {
 
 	mu     sync.Mutex
 	last   fleetReply
+	known  *fleetDecision
 	report *brace.FleetReport // not yet delivered
 	claim  *fleetClaim        // wanted or held
 	claims int64
@@ -93,10 +112,20 @@ func (f *Fleet) ForceClosed(ctx context.Context) error { return f.order(ctx, "cl
 // Reset ends the fleet's forcing, and closes every instance's breaker.
 func (f *Fleet) Reset(ctx context.Context) error { return f.order(ctx, "reset") }
 
+// order stores the order and starts its round in one step, so that no copy of
+// Redis's data has the one without the other. The request has no deadline, and
+// so does nothing else.
 func (f *Fleet) order(ctx context.Context, order string) error {
-	if err := f.client.Set(ctx, f.cfg.key("force"), order, 0).Err(); err != nil {
+	f.mu.Lock()
+	req := fleetRequest{Instance: f.instance, Quorum: f.cfg.Quorum, Order: order, Known: f.known}
+	f.mu.Unlock()
+	reply, err := f.send(ctx, req)
+	if err != nil {
 		return f.explain(err)
 	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.learn(reply)
 	f.hurry()
 	return nil
 }

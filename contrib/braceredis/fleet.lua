@@ -1,5 +1,21 @@
--- One instance's exchange with its fleet. docs/fleets.md describes the keys.
--- Times are milliseconds on Redis's clock.
+-- One instance's exchange with its fleet. Times are milliseconds on Redis's
+-- clock, and an instance is a random ID. This is version 1 of the stored format:
+--
+--   state   a hash that expires 12 to 24 hours after the last poll
+--     version     1; an instance that finds another writes nothing
+--     born        when the hash was made; a change means that Redis lost its data
+--     round       grows with each decision
+--     state       open or closed
+--     forced      1 if an operator chose the state
+--     since       when the round began, or 0 in a new hash
+--     open_for    the round's cool-down
+--     down_since  when the outage began, while the fleet is open
+--     free_at     when the probe can first be claimed
+--     prober      the instance that holds the lease
+--     failed      the instances that must give the others a head start
+--   votes   a sorted set of instances, each scored by when its vote lapses
+--   probe   the prober and the number of its claim, which expire with the lease
+--   force   an operator's order: open, closed or reset
 --
 -- Running it twice does no more than running it once: a report counts only in
 -- its round, a vote is a member of a set, and a lease names its claim.
@@ -39,6 +55,26 @@ local function decide(state, forced, since, open_for)
   changed = true
 end
 
+local function bit(b) return b and 1 or 0 end
+
+local function read_order() return (redis.call('GET', force_key) or ''):lower():match('^%s*(.-)%s*$') end
+
+-- restore puts back a decision that Redis has lost by going back to a snapshot or
+-- a replica. The round keeps its number, so that an instance that knows of a still
+-- later one can restore that in turn.
+local function restore(known)
+  -- An order that the old round does not reflect was given since, and stands.
+  if read_order() == (fleet.forced == 1 and fleet.state or '') then
+    redis.call('DEL', force_key)
+    if known.forced then
+      redis.call('SET', force_key, known.open and 'open' or 'closed')
+      if known.forced_until > 0 then redis.call('PEXPIRE', force_key, known.forced_until - now) end
+    end
+  end
+  decide(known.open and 'open' or 'closed', bit(known.forced), known.since, known.open_for)
+  fleet.born, fleet.round, fleet.down_since = known.born, known.round, known.down_since
+end
+
 -- blame keeps the last quorum - 1 instances whose probes failed or expired.
 local function blame(instance)
   local failed = {instance}
@@ -49,9 +85,10 @@ local function blame(instance)
 end
 
 local function obey_operator()
-  local order = (redis.call('GET', force_key) or ''):lower():match('^%s*(.-)%s*$')
+  if arg.order then redis.call('SET', force_key, arg.order) end
+  local order = read_order()
   if order == 'open' or order == 'closed' then
-    if fleet.forced == 0 or fleet.state ~= order then decide(order, 1, now, 0) end
+    if arg.order or fleet.forced == 0 or fleet.state ~= order then decide(order, 1, now, 0) end
   elseif order == 'reset' or order == '' and fleet.forced == 1 then
     redis.call('DEL', force_key)
     decide('closed', 0, now, 0)
@@ -102,6 +139,7 @@ local function probe_wait()
   return math.max(turn - now, redis.call('PTTL', probe_key), 0)
 end
 
+if arg.known and fleet.born <= arg.known.born and fleet.round < arg.known.round then restore(arg.known) end
 if not obey_operator() then
   return redis.error_reply('ERR ' .. force_key .. ' holds an unknown order; want open, closed or reset')
 end
@@ -130,6 +168,7 @@ if changed or redis.call('PTTL', state_key) < keep / 2 then
   redis.call('PEXPIRE', state_key, keep)
 end
 
-local function bit(b) return b and 1 or 0 end
+local forced_for = fleet.forced == 1 and redis.call('PTTL', force_key) or -1
 return {now, fleet.born, fleet.round, bit(fleet.state == 'open'), fleet.forced, fleet.since, fleet.open_for,
-  fleet.down_since, bit(timely), bit(redis.call('GET', probe_key) == lease), probe_wait()}
+  fleet.down_since, bit(timely), bit(redis.call('GET', probe_key) == lease), probe_wait(),
+  forced_for >= 0 and now + forced_for or 0}

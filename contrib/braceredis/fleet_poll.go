@@ -80,6 +80,7 @@ func (f *Fleet) request() (fleetRequest, *brace.FleetReport) {
 		HeadStart: (4 * f.cfg.PollInterval).Milliseconds(),
 		Deadline:  f.last.toRedis(time.Now().Add(f.cfg.Timeout)),
 		Claims:    f.claims,
+		Known:     f.known,
 	}
 	req.Holds, req.Claim = f.standingClaim()
 	if r := f.report; r != nil {
@@ -103,6 +104,7 @@ func (f *Fleet) receive(req fleetRequest, report *brace.FleetReport, reply fleet
 	}
 	before := f.last
 	f.last = reply
+	f.learn(reply)
 	if reply.timely && f.report == report {
 		f.report = nil
 	}
@@ -114,6 +116,14 @@ func (f *Fleet) receive(req fleetRequest, report *brace.FleetReport, reply fleet
 		f.view.Store(reply.view())
 	}
 	f.answerClaim(req, reply)
+}
+
+// learn keeps the decision in reply, unless a later one was heard first: the
+// reply to an order can overtake a poll's. f.mu must be held.
+func (f *Fleet) learn(reply fleetReply) {
+	if f.known == nil || f.known.Born != reply.born || f.known.Round <= reply.round {
+		f.known = reply.decision()
+	}
 }
 
 // lose leaves the breaker to carry on alone. f.mu must be held.

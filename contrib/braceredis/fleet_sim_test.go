@@ -226,7 +226,3 @@ func (l *simLink) EvalSha(ctx context.Context, sha string, keys []string, args .
 func (l *simLink) Eval(ctx context.Context, script string, keys []string, args ...any) *redis.Cmd {
 	return l.send(ctx, "eval", script, 4, keys[0], keys[1], keys[2], keys[3], args[0])
 }
-
-func (l *simLink) Set(ctx context.Context, key string, value any, _ time.Duration) *redis.StatusCmd {
-	return redis.NewStatusResult("", l.send(ctx, "set", key, value).Err())
-}

@@ -19,14 +19,29 @@ var fleetScript = redis.NewScript(fleetSource)
 
 // A fleetRequest is the script's argument. Times are in milliseconds.
 type fleetRequest struct {
-	Instance  string       `json:"instance"`
-	Quorum    int          `json:"quorum"`
-	HeadStart int64        `json:"head_start"` // the least that a failed prober gives the others
-	Deadline  int64        `json:"deadline"`   // on Redis's clock; after it, the request only reads
-	Claims    int64        `json:"claims"`     // made so far, so that an old request frees no newer lease
-	Holds     int64        `json:"holds"`      // the number of the claim that stands, or 0
-	Claim     *fleetLease  `json:"claim,omitempty"`
-	Report    *fleetResult `json:"report,omitempty"`
+	Instance  string         `json:"instance"`
+	Quorum    int            `json:"quorum"`
+	HeadStart int64          `json:"head_start"` // the least that a failed prober gives the others
+	Deadline  int64          `json:"deadline"`   // on Redis's clock; after it, the request only reads
+	Claims    int64          `json:"claims"`     // made so far, so that an old request frees no newer lease
+	Holds     int64          `json:"holds"`      // the number of the claim that stands, or 0
+	Claim     *fleetLease    `json:"claim,omitempty"`
+	Report    *fleetResult   `json:"report,omitempty"`
+	Order     string         `json:"order,omitempty"` // an operator's
+	Known     *fleetDecision `json:"known,omitempty"`
+}
+
+// A fleetDecision is the latest that an instance has heard, for the script to
+// restore if Redis has gone back to an older copy of its data.
+type fleetDecision struct {
+	Born        int64  `json:"born"`
+	Round       uint64 `json:"round"`
+	Open        bool   `json:"open"`
+	Forced      bool   `json:"forced"`
+	ForcedUntil int64  `json:"forced_until"`
+	Since       int64  `json:"since"`
+	OpenFor     int64  `json:"open_for"`
+	DownSince   int64  `json:"down_since"`
 }
 
 type fleetLease struct {
@@ -44,12 +59,12 @@ type fleetResult struct {
 
 // A fleetReply is the script's answer. Its int64 times are on Redis's clock.
 type fleetReply struct {
-	received time.Time
-	now      int64 // taken as the same instant as received, which is all that ties the two clocks
+	clockReading
 
 	born             int64 // of the record; it changes if Redis loses its data
 	round            uint64
 	open, forced     bool
+	forcedUntil      int64 // 0 if the order has no expiry
 	since, downSince int64
 	openFor          time.Duration
 
@@ -67,22 +82,22 @@ func (f *Fleet) send(ctx context.Context, req fleetRequest) (fleetReply, error) 
 	if err != nil {
 		return fleetReply{}, err
 	}
-	if len(n) != 11 {
-		return fleetReply{}, fmt.Errorf("the script returned %d numbers; want 11", len(n))
+	if len(n) != 12 {
+		return fleetReply{}, fmt.Errorf("the script returned %d numbers; want 12", len(n))
 	}
 	return fleetReply{
-		received:  time.Now(),
-		now:       n[0],
-		born:      n[1],
-		round:     uint64(n[2]),
-		open:      n[3] == 1,
-		forced:    n[4] == 1,
-		since:     n[5],
-		openFor:   time.Duration(n[6]) * time.Millisecond,
-		downSince: n[7],
-		timely:    n[8] == 1,
-		granted:   n[9] == 1,
-		probeWait: time.Duration(n[10]) * time.Millisecond,
+		clockReading: clockReading{received: time.Now(), now: n[0]},
+		born:         n[1],
+		round:        uint64(n[2]),
+		open:         n[3] == 1,
+		forced:       n[4] == 1,
+		since:        n[5],
+		openFor:      time.Duration(n[6]) * time.Millisecond,
+		downSince:    n[7],
+		timely:       n[8] == 1,
+		granted:      n[9] == 1,
+		probeWait:    time.Duration(n[10]) * time.Millisecond,
+		forcedUntil:  n[11],
 	}, nil
 }
 
@@ -100,17 +115,15 @@ func (r *fleetReply) view() *brace.FleetView {
 	return v
 }
 
-func (r *fleetReply) toLocal(t int64) time.Time {
-	if t == 0 {
-		return time.Time{}
+func (r *fleetReply) decision() *fleetDecision {
+	return &fleetDecision{
+		Born:        r.born,
+		Round:       r.round,
+		Open:        r.open,
+		Forced:      r.forced,
+		ForcedUntil: r.forcedUntil,
+		Since:       r.since,
+		OpenFor:     r.openFor.Milliseconds(),
+		DownSince:   r.downSince,
 	}
-	return r.received.Add(time.Duration(t-r.now) * time.Millisecond)
-}
-
-// toRedis returns 0 until there has been a reply.
-func (r *fleetReply) toRedis(t time.Time) int64 {
-	if r.now == 0 {
-		return 0
-	}
-	return r.now + t.Sub(r.received).Milliseconds()
 }

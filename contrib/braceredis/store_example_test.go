@@ -12,6 +12,16 @@ import (
 	"github.com/brace-go/brace/dedup"
 )
 
+func ExampleStore_Check() {
+	ctx := context.Background()
+	client := redis.NewClient(&redis.Options{Addr: "localhost:6379", ContextTimeoutEnabled: true})
+	defer client.Close()
+	store := braceredis.NewStore(client, braceredis.StoreConfig{Prefix: "payments:dedup:"})
+	if err := store.Check(ctx); err != nil {
+		log.Printf("idempotency keys may run twice: %v", err)
+	}
+}
+
 func ExampleNewStore() {
 	server, err := miniredis.Run() // stands in for your Redis
 	if err != nil {

@@ -18,7 +18,7 @@ import "github.com/redis/go-redis/v9"
 // start with PEXPIRE, so that work already running is still recorded.
 const recordPrelude = `
 local key = KEYS[1]
-local owner, fingerprint, lease, ttl, take_over, result = unpack(ARGV)
+local owner, fingerprint, lease, ttl, take_over, operand = unpack(ARGV)
 
 local stored = redis.call('HMGET', key, 'v', 'fingerprint', 'owner', 'lease_end')
 local exists, mine = stored[1], stored[3] == owner
@@ -34,18 +34,20 @@ local lease_end, lifetime = string.format('%d', now + lease), string.format('%d'
 
 var (
 	claimRecordScript = redis.NewScript(recordPrelude + `
+local clock, deadline = string.format('%d', now), tonumber(operand)
 if exists then
-	if stored[2] ~= fingerprint then return {'mismatch'} end
-	if finished then return {'done', redis.call('HGET', key, 'result')} end
+	if stored[2] ~= fingerprint then return {clock, 'mismatch'} end
+	if finished then return {clock, 'done', redis.call('HGET', key, 'result')} end
 	if not mine then
-		if now < tonumber(stored[4]) then return {'running'} end
-		if take_over ~= '1' then return {'abandoned'} end
+		if now < tonumber(stored[4]) then return {clock, 'running'} end
+		if take_over ~= '1' then return {clock, 'abandoned'} end
 	end
-	redis.call('PEXPIRE', key, lifetime)
 end
+if deadline and now > deadline and not mine then return {clock, 'late'} end
+if exists then redis.call('PEXPIRE', key, lifetime) end
 redis.call('HSET', key, 'v', '1', 'fingerprint', fingerprint, 'owner', owner, 'lease_end', lease_end)
 redis.call('PEXPIRE', key, lifetime)
-return {'acquired'}
+return {clock, 'acquired'}
 `)
 
 	renewRecordScript = redis.NewScript(recordPrelude + `
@@ -59,7 +61,7 @@ return 1
 if not mine then return 0 end
 if not finished then
 	redis.call('PEXPIRE', key, ttl)
-	redis.call('HSET', key, 'result', result)
+	redis.call('HSET', key, 'result', operand)
 end
 return 1
 `)

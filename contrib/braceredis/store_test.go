@@ -48,7 +48,8 @@ func TestStoreConformsOnMiniredis(t *testing.T) {
 	now := time.Now()
 	mini.SetTime(now)
 	storetest.Run(t, storetest.Config{
-		Store: storeOn(storeClient(t, redis.Options{Addr: mini.Addr()})),
+		Store:  storeOn(storeClient(t, redis.Options{Addr: mini.Addr()})),
+		Strict: true,
 		Sleep: func(d time.Duration) {
 			now = now.Add(d)
 			mini.SetTime(now)
@@ -59,7 +60,7 @@ func TestStoreConformsOnMiniredis(t *testing.T) {
 
 func TestStoreConformsOnOneNode(t *testing.T) {
 	t.Parallel()
-	storetest.Run(t, storetest.Config{Store: storeOn(redistest.Start(t).Client())})
+	storetest.Run(t, storetest.Config{Store: storeOn(redistest.Start(t).Client()), Strict: true})
 }
 
 func TestStoreConformsOnClusterAndSpreadsKeysWithBraces(t *testing.T) {
@@ -73,14 +74,14 @@ func TestStoreConformsOnClusterAndSpreadsKeysWithBraces(t *testing.T) {
 	for _, node := range cluster.Nodes {
 		assert.Positive(t, node.Client().DBSize(t.Context()).Val())
 	}
-	storetest.Run(t, storetest.Config{Store: store})
+	storetest.Run(t, storetest.Config{Store: store, Strict: true})
 }
 
 func TestStoreConformsOnSentinelAndReplaysAfterFailover(t *testing.T) {
 	t.Parallel()
 	sentinel := redistest.StartSentinel(t)
 	store := storeOn(sentinel.Client())
-	storetest.Run(t, storetest.Config{Store: store})
+	storetest.Run(t, storetest.Config{Store: store, Strict: true})
 
 	runner := dedup.NewRunner(store, dedup.Config{})
 	require.Equal(t, dedup.Executed, chargeOnce(t, runner, "k"))
@@ -165,6 +166,36 @@ func TestStoreRefusesWhileRedisIsAwayAndReplaysAfterARestart(t *testing.T) {
 	server.Restart()
 	assert.Equal(t, dedup.Replayed, chargeOnce(t, patient, "k"))
 	assert.Equal(t, dedup.Executed, chargeOnce(t, patient, "dead"))
+}
+
+func TestRepeatOnAnotherInstanceRunsAfterAFrozenRedisRunsTheClaim(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	admin := server.Client()
+	store := storeOn(storeClient(t, redis.Options{Addr: server.Addr, ContextTimeoutEnabled: true}))
+	require.Equal(t, dedup.Executed, chargeOnce(t, dedup.NewRunner(store, dedup.Config{}), "loads the script"))
+	require.NoError(t, admin.ConfigResetStat(t.Context()).Err())
+
+	server.Freeze()
+	assert.Equal(t, dedup.StoreFailure, chargeOnce(t, dedup.NewRunner(store, dedup.Config{StoreTimeout: 200 * time.Millisecond}), "k"))
+	server.Thaw()
+	require.Eventually(t, func() bool {
+		return strings.Contains(admin.Info(t.Context(), "commandstats").Val(), "cmdstat_evalsha")
+	}, time.Minute, 5*time.Millisecond, "Redis never ran the claim")
+
+	other := dedup.NewRunner(storeOn(admin), dedup.Config{})
+	assert.Equal(t, dedup.Executed, chargeOnce(t, other, "k"))
+	assert.Equal(t, dedup.Replayed, chargeOnce(t, other, "k"))
+}
+
+func TestClaimsSucceedWhateverRedissClockSays(t *testing.T) {
+	t.Parallel()
+	mini := redistest.Mini(t)
+	runner := dedup.NewRunner(storeOn(storeClient(t, redis.Options{Addr: mini.Addr()})), dedup.Config{})
+	for i, skew := range []time.Duration{-time.Hour, time.Hour, -time.Hour} {
+		mini.SetTime(time.Now().Add(skew))
+		assert.Equal(t, dedup.Executed, chargeOnce(t, runner, strconv.Itoa(i)))
+	}
 }
 
 func TestFullRedisRefusesNewKeysButRecordsRunningWork(t *testing.T) {
