@@ -7,8 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptrace"
-	"strings"
-	"sync/atomic"
+	"time"
 
 	"github.com/brace-go/brace"
 )
@@ -18,12 +17,19 @@ import (
 type attempt struct {
 	*exchange
 	ctx    context.Context // the policy's
-	stream *stream         // nil unless the caller opted in
+	start  time.Time
+	stream *stream      // nil unless the caller opted in
+	guard  *replayGuard // nil unless this is a write without a body
 	out    http.Request
 	resp   *http.Response
 
-	trace            httptrace.ClientTrace
-	dialing, gotConn atomic.Bool
+	host     *host
+	progress uint64 // the host's, when the attempt began
+	retiring bool   // it asks for its connection not to be used again
+	trace    httptrace.ClientTrace
+	conns    connLog
+	// unprocessed is set if the send failed, and the server provably did not act on it.
+	unprocessed bool
 
 	key, timeLeft [1]string // header values
 	response      responseBody
@@ -34,14 +40,11 @@ var errNoResponse = errors.New("bracehttp: the Base returned neither a response 
 // try is the function that the policy runs. A response that is not a success
 // becomes an error, and is read into memory so that it holds nothing.
 func (x *exchange) try(ctx context.Context) (*attempt, error) {
-	body, err := x.body.open()
-	if err != nil {
+	a, err := x.sendUntilTaken(ctx)
+	if a == nil {
 		return nil, brace.Mark(err, cannotRun)
 	}
-	a := &attempt{exchange: x, ctx: ctx}
-	a.prepare(body)
-
-	v, err := a.send()
+	v := a.judge(err)
 	if err == nil && v.Outcome == brace.Success && v.Retry != brace.Retryable {
 		a.stream.keep()
 		return a, nil
@@ -50,7 +53,7 @@ func (x *exchange) try(ctx context.Context) (*attempt, error) {
 		a.resp.Body = drain(a.resp, x.cfg.MaxErrorBytes, x.cfg.DrainTimeout)
 		err = &StatusError{StatusCode: a.resp.StatusCode, attempt: a}
 	}
-	a.stream.end()
+	a.end()
 	if !x.body.rewind() {
 		v.Retry = brace.NotRetryable
 	}
@@ -81,8 +84,10 @@ func (a *attempt) prepare(body io.ReadCloser) {
 			a.addedKey.Store(true)
 		}
 	}
-	a.trace.GetConn = func(string) { a.dialing.Store(true) }
-	a.trace.GotConn = func(httptrace.GotConnInfo) { a.gotConn.Store(true) }
+	if !readOnly(a.req.Method) && !hasBody(a.req) {
+		ctx = a.guardAgainstReplay(ctx)
+	}
+	a.trace.GetConn, a.trace.GotConn = a.conns.asked, a.gotConn
 
 	a.out = *a.req.WithContext(httptrace.WithClientTrace(ctx, &a.trace))
 	a.out.Body = body
@@ -95,42 +100,44 @@ func (a *attempt) prepare(body io.ReadCloser) {
 		a.timeLeft[0] = formatTimeLeft(deadline, a.req.Header)
 		a.out.Header[headerTimeLeft] = a.timeLeft[:]
 	}
-	if !readOnly(a.out.Method) {
-		preventReplay(&a.out)
+	a.host = a.hosts.get(a.out.URL)
+	a.progress = a.host.progress.Load()
+	if a.host.mustRetire() && !a.upgrading() {
+		a.retiring, a.out.Close, a.trace.WroteHeaders = true, true, a.conns.wroteHeaders
+	}
+	if !readOnly(a.out.Method) && hasBody(a.req) {
+		a.out.GetBody = a.safeGetBody()
 	}
 }
 
-// preventReplay keeps net/http from resending a keyed write by itself, once for
-// each idle connection and unseen by the policy. It does that unless the
-// request has a body that it cannot get again.
-func preventReplay(out *http.Request) {
-	_, keyed := out.Header[headerKey]
-	_, legacy := out.Header["X-Idempotency-Key"]
-	if !keyed && !legacy {
-		return
-	}
-	out.GetBody = nil
-	if out.Body == nil || out.Body == http.NoBody {
-		// Identity keeps the stand-in from being chunked. net/http drops a
-		// Content-Length from the map only under its canonical name.
-		out.Body, out.TransferEncoding = io.NopCloser(strings.NewReader("")), []string{"identity"}
-		out.Header["content-length"] = []string{"0"}
-	}
-}
-
-// send calls the Base, and judges what came of it.
-func (a *attempt) send() (v brace.Verdict, err error) {
+// send calls the Base once, and keeps the response or returns the error.
+func (a *attempt) send() (err error) {
 	a.resp, err = a.roundTrip() //nolint:bodyclose // the caller closes it, or drain does
-	if keyed := a.ownKey || a.key[0] != ""; err != nil {
-		v = a.judgeError(err, keyed)
+	if err == nil {
+		a.host.answered(a.resp)
 	} else {
-		v = judgeResponse(a.ctx, a.resp, a.out.Method, keyed, a.cfg.RetryStatuses)
+		a.checkConnection(err)
+	}
+	return err
+}
+
+// judge says what came of the attempt, given the error from send.
+func (a *attempt) judge(err error) (v brace.Verdict) {
+	if err != nil {
+		v = a.judgeError(err)
+	} else {
+		v = judgeResponse(a.ctx, a.resp, a.out.Method, a.keyed(), a.cfg.RetryStatuses)
+	}
+	if v.Outcome == brace.Failure && a.uploadWasTooSlow() {
+		v.Outcome = brace.Neutral
 	}
 	if a.cfg.Classify != nil {
 		v = a.cfg.Classify(Attempt{Request: &a.out, Response: a.resp, Err: err, Verdict: v})
 	}
-	return v, err
+	return v
 }
+
+func (a *attempt) keyed() bool { return a.callerKeyed || a.key[0] != "" }
 
 // roundTrip returns a response with a body, or an error.
 func (a *attempt) roundTrip() (*http.Response, error) {
@@ -142,7 +149,7 @@ func (a *attempt) roundTrip() (*http.Response, error) {
 	resp, err := a.cfg.Base.RoundTrip(&a.out)
 	switch {
 	case err != nil:
-		return nil, explainPlainHTTP(a.stream.explain(err))
+		return nil, explainPlainHTTP(a.guard.explain(a.stream.explain(err)))
 	case resp == nil:
 		return nil, errNoResponse
 	case resp.Body == nil:
@@ -187,6 +194,12 @@ func (a *attempt) asRequested() *http.Request {
 func (a *attempt) discard() {
 	if a != nil {
 		_ = a.resp.Body.Close()
-		a.stream.end()
+		a.end()
 	}
+}
+
+// end frees the contexts that the attempt made.
+func (a *attempt) end() {
+	a.stream.end()
+	a.guard.end()
 }

@@ -57,7 +57,7 @@ func ResponseError(resp *http.Response) error {
 	redirected := false
 	if resp.Request != nil {
 		first, _ := firstHop(resp.Request)
-		method, keyed, redirected = first.Method, headerValue(first.Header, headerKey) != "", first != resp.Request
+		method, keyed, redirected = first.Method, hasStandardKey(first.Header), first != resp.Request
 	}
 	v := judgeResponse(context.Background(), resp, method, keyed, defaultRetryStatuses)
 	if redirected && !keyed && !idempotent(method) {

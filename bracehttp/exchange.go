@@ -13,13 +13,14 @@ import (
 
 // An exchange is one RoundTrip: what its attempts have in common.
 type exchange struct {
-	cfg  *TransportConfig
-	req  *http.Request
-	body requestBody
+	cfg   *TransportConfig
+	hosts *hosts
+	req   *http.Request
+	body  requestBody
 
-	ownKey    bool // req has a key header, which wins
-	mayAddKey bool
-	foreign   bool // a redirect has left the host that the caller chose
+	callerKeyed bool // a header of req makes it safe to repeat
+	mayAddKey   bool
+	foreign     bool // a redirect has left the host that the caller chose
 
 	// unsafe is set if the caller's request is a write without a key of the
 	// caller's, so that a second client.Do would be a second operation.
@@ -30,8 +31,9 @@ type exchange struct {
 }
 
 // newExchange also returns the context for the policy, with the right key on offer.
-func newExchange(cfg *TransportConfig, req *http.Request) (context.Context, *exchange) {
-	x := &exchange{cfg: cfg, req: req, body: newRequestBody(req, cfg.MaxReplayBytes)}
+func newExchange(t *Transport, req *http.Request) (context.Context, *exchange) {
+	cfg := &t.cfg
+	x := &exchange{cfg: cfg, hosts: &t.hosts, req: req, body: newRequestBody(req, cfg.MaxReplayBytes)}
 	ctx := brace.WithoutInheritedKey(req.Context())
 	offer, offered := brace.IdempotencyKey(ctx)
 	if offered && strings.TrimSpace(offer) == "" { // it would arrive as no key
@@ -40,10 +42,10 @@ func newExchange(cfg *TransportConfig, req *http.Request) (context.Context, *exc
 	key := headerValue(req.Header, cfg.KeyHeader)
 	first, foreign := firstHop(req)
 
-	x.ownKey, x.foreign = key != "", foreign
-	x.unsafe = !idempotent(first.Method) && !x.ownKey && !offered
+	x.callerKeyed, x.foreign = key != "" || hasStandardKey(req.Header), foreign
+	x.unsafe = !idempotent(first.Method) && !x.callerKeyed && !offered
 	// A 301, 302 or 303 that turns a write into a GET starts another operation.
-	x.mayAddKey = !x.ownKey && !foreign && first.Method == req.Method
+	x.mayAddKey = key == "" && !foreign && first.Method == req.Method
 	if x.mayAddKey && first != req {
 		key = headerValue(first.Header, cfg.KeyHeader)
 	}

@@ -10,6 +10,7 @@ import (
 
 const (
 	headerKey         = "Idempotency-Key"
+	headerPriority    = "X-Request-Priority"
 	headerReplayed    = "Idempotent-Replayed"
 	headerRetryAfter  = "Retry-After"
 	headerShouldRetry = "X-Should-Retry"
@@ -27,6 +28,20 @@ func headerValue(h http.Header, name string) string {
 		}
 	}
 	return ""
+}
+
+// standardKeyHeaders make net/http itself take a request as safe to repeat.
+var standardKeyHeaders = [...]string{headerKey, "X-Idempotency-Key"}
+
+// hasStandardKey reports whether h has a key in one of them. As in net/http, an
+// entry with no values marks a request as idempotent without sending a key.
+func hasStandardKey(h http.Header) bool {
+	for _, name := range standardKeyHeaders {
+		if values, ok := h[name]; ok && len(values) == 0 || headerValue(h, name) != "" {
+			return true
+		}
+	}
+	return false
 }
 
 func headerIs(h http.Header, name, value string) bool {

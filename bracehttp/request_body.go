@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // requestBody gives each attempt its own reader of the request's body, and sees
@@ -76,6 +77,9 @@ type recording struct {
 	reading bool  // a Read of the source is under way
 	spent   bool  // there can be no further playback
 	closed  bool
+
+	readStart time.Time     // of the Read that is under way
+	waited    time.Duration // in the Reads that the last playback has finished
 }
 
 type playback struct {
@@ -91,7 +95,7 @@ func (r *recording) open() (io.ReadCloser, error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.current = &playback{recording: r}
+	r.current, r.waited = &playback{recording: r}, 0
 	return r.current, nil
 }
 
@@ -113,6 +117,17 @@ func (r *recording) broken() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.err != nil && !errors.Is(r.err, io.EOF)
+}
+
+// sourceWait returns how long the last playback has waited for the source, and
+// whether it got to the end.
+func (r *recording) sourceWait() (waited time.Duration, finished bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.reading {
+		return r.waited + time.Since(r.readStart), false
+	}
+	return r.waited, r.err != nil
 }
 
 // change runs f under the lock, then closes the source if its time has come.
@@ -144,7 +159,7 @@ func (p *playback) Read(b []byte) (n int, err error) {
 		case p.err != nil:
 			err = p.err
 		default:
-			p.reading, fromSource = true, true
+			p.reading, p.readStart, fromSource = true, time.Now(), true
 		}
 	})
 	if !fromSource {
@@ -153,6 +168,7 @@ func (p *playback) Read(b []byte) (n int, err error) {
 
 	n, err = p.source.Read(b)
 	p.change(func() {
+		p.waited += time.Since(p.readStart)
 		if p.reading = false; p.current == p {
 			p.err = err // otherwise we closed it ourselves
 		}

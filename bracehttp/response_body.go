@@ -50,7 +50,7 @@ func (b *responseBody) Close() error {
 }
 
 func (b *responseBody) end() {
-	b.attempt.stream.end()
+	b.attempt.end()
 	b.release()
 }
 

@@ -58,7 +58,7 @@ func (t *wire) checkRow(url string, retried func(requestKind) bool, outcome brac
 		last = fetch(t.client(dep), newRequest(t.Context(), kind.method, url, strings.NewReader("")))
 
 		want := outcome
-		if outcome == brace.Neutral && !kind.keyed {
+		if last.status == http.StatusConflict && !kind.keyed {
 			want = brace.Success // without a key, a 409 is a 4xx like any other
 		}
 		assert.Error(t, last.failure, name)
@@ -79,10 +79,17 @@ func TestRetryTableForAnswers(t *testing.T) {
 		"429":                  {429, nil, always, brace.Failure},
 		"503":                  {503, nil, ifSafe, brace.Failure},
 		"409 with Retry-After": {409, []string{"Retry-After", "0"}, ifKeyed, brace.Neutral},
-		"409 alone":            {409, nil, never, brace.Success},
+		"409 alone":            {409, nil, ifKeyed, brace.Neutral},
 		"500":                  {500, nil, never, brace.Failure},
-		"502":                  {502, nil, never, brace.Failure},
-		"504":                  {504, nil, never, brace.Failure},
+		"502":                  {502, nil, ifSafe, brace.Failure},
+		"504":                  {504, nil, ifSafe, brace.Failure},
+		"529":                  {529, nil, ifSafe, brace.Failure},
+		"408":                  {408, nil, ifSafe, brace.Failure},
+		"500, do retry":        {500, []string{"X-Should-Retry", "true"}, always, brace.Failure},
+		"529, do retry":        {529, []string{"X-Should-Retry", " True"}, always, brace.Failure},
+		"400, Stripe says yes": {400, []string{"Stripe-Should-Retry", "true"}, always, brace.Neutral},
+		"500, yes and no":      {500, []string{"Stripe-Should-Retry", "true", "X-Should-Retry", "false"}, never, brace.Failure},
+		"409, replayed":        {409, []string{"Idempotent-Replayed", "true"}, never, brace.Success},
 		"400":                  {400, nil, never, brace.Success},
 		"404":                  {404, nil, never, brace.Success},
 		"503, do not retry":    {503, []string{"X-Should-Retry", "false"}, never, brace.Failure},

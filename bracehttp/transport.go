@@ -18,6 +18,7 @@ type Transport struct {
 	cfg    TransportConfig
 	policy brace.Policy // nil if group is set
 	group  *brace.Group
+	hosts  hosts
 }
 
 // NewTransport returns a transport that runs every request through p. It panics
@@ -45,7 +46,7 @@ func NewClient(p brace.Policy) *http.Client {
 
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	ctx, x := newExchange(&t.cfg, req)
+	ctx, x := newExchange(t, req)
 	defer x.body.finish()
 
 	won, release, err := t.run(ctx, x)

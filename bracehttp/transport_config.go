@@ -16,14 +16,20 @@ import (
 // TransportConfig configures a [Transport].
 type TransportConfig struct {
 	// Base sends each attempt. Default: an [http.Transport] of its own, set up
-	// like net/http's but keeping up to 100 idle connections a host, 1,000 in all.
+	// like net/http's, except that it keeps up to 100 idle connections a host and
+	// 1,000 in all, and tries a host's other addresses when the first is slow.
+	//
+	// The Base may find GetBody unset on a write. See [Transport] for why, and for
+	// what a Base needs in order to be healed.
 	Base http.RoundTripper `json:"-" yaml:"-"`
 	// ConnectTimeout bounds the default Base's dial, and again its TLS handshake.
-	// A Base of your own has its own settings. Default 2 s.
+	// A Base of your own has its own settings. Default: net/http's 30 s and 10 s,
+	// so that it is usually the policy's timeout that ends the wait.
 	ConnectTimeout time.Duration `json:"connect_timeout" yaml:"connect_timeout"`
 
 	// RetryStatuses are retried if the request is safe to repeat; an empty list
-	// that is not nil means none. 429 is retried whatever the request. Default 503.
+	// that is not nil means none. 429 is retried whatever the request.
+	// Default 408, 502, 503, 504 and 529, with which some APIs say "overloaded".
 	RetryStatuses []int `json:"retry_statuses" yaml:"retry_statuses"`
 	// Classify has the last word on every attempt, successful ones too. It
 	// returns the attempt's Verdict, changed or not. Default: the retry table.
@@ -35,7 +41,9 @@ type TransportConfig struct {
 	// URL's host in lower case, with its port unless that is the scheme's own.
 	GroupKey func(*http.Request) string `json:"-" yaml:"-"`
 
-	// KeyHeader carries the idempotency key. Default Idempotency-Key.
+	// KeyHeader carries the idempotency key. Default Idempotency-Key. Whatever it
+	// is, a request that has Idempotency-Key or X-Idempotency-Key is safe to
+	// repeat, as it is in net/http.
 	KeyHeader string `json:"key_header" yaml:"key_header"`
 	// DisableTimeLeft leaves out X-Request-Timeout-Ms. Default: each attempt
 	// tells the server how long it has.
@@ -73,11 +81,13 @@ func (c TransportConfig) Validate() error {
 	)
 }
 
-var defaultRetryStatuses = []int{http.StatusServiceUnavailable}
+var defaultRetryStatuses = []int{
+	http.StatusRequestTimeout, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout, 529,
+}
 
 func (c TransportConfig) withDefaults() TransportConfig {
 	if c.Base == nil {
-		c.Base = defaultBase(cmp.Or(c.ConnectTimeout, 2*time.Second))
+		c.Base = defaultBase(c.ConnectTimeout)
 	}
 	if c.RetryStatuses = slices.Clone(c.RetryStatuses); c.RetryStatuses == nil {
 		c.RetryStatuses = defaultRetryStatuses
@@ -95,8 +105,8 @@ func (c TransportConfig) withDefaults() TransportConfig {
 func defaultBase(connectTimeout time.Duration) *http.Transport {
 	return &http.Transport{
 		Proxy:                 http.ProxyFromEnvironment,
-		DialContext:           (&net.Dialer{Timeout: connectTimeout}).DialContext,
-		TLSHandshakeTimeout:   connectTimeout,
+		DialContext:           dialer{net.Dialer{Timeout: cmp.Or(connectTimeout, 30*time.Second)}}.dial,
+		TLSHandshakeTimeout:   cmp.Or(connectTimeout, 10*time.Second),
 		ForceAttemptHTTP2:     true,
 		MaxIdleConns:          1000,
 		MaxIdleConnsPerHost:   100,

@@ -3,15 +3,14 @@ package bracehttp
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"slices"
 	"time"
 
 	"github.com/brace-go/brace"
+	"github.com/brace-go/brace/internal/neterr"
 )
 
 // cannotRun marks a refusal of our own, which no further attempt would get past.
@@ -23,25 +22,34 @@ func judgeResponse(ctx context.Context, resp *http.Response, method string, keye
 	if status < http.StatusBadRequest {
 		return brace.Verdict{Outcome: brace.Success}
 	}
-	v := brace.Verdict{RetryAfter: retryAfter(h, time.Now())}
+	inner := brace.VerdictOf(failureOf(resp)) // the Base may be a Transport too
+	gaveUp := shouldRetryIs(h, "false") || inner.GaveUp
+	final := gaveUp || headerIs(h, headerReplayed, "true") || inner.Outcome != brace.Success && inner.Retry == brace.NotRetryable
+	invited := shouldRetryIs(h, "true") && !final
+
+	v := brace.Verdict{RetryAfter: retryAfter(h, time.Now()), GaveUp: gaveUp}
 	switch {
 	case status == http.StatusTooManyRequests:
 		v.Retry = brace.Retryable
-	case status == http.StatusConflict && keyed && h.Get(headerRetryAfter) != "":
-		v.Outcome, v.Retry = brace.Neutral, brace.Retryable
+	case status == http.StatusConflict && keyed && (!final || h.Get(headerRetryAfter) != ""):
+		v.Outcome, v.Retry = brace.Neutral, brace.Retryable // the first send may still be running
 	case slices.Contains(retried, status), status >= http.StatusInternalServerError && outOfTime(ctx):
-		v.Retry = retryIf(keyed || idempotent(method))
+		v.Retry = retryIf(invited || keyed || idempotent(method))
 	case status >= http.StatusInternalServerError:
-		v.Retry = brace.NotRetryable
+		v.Retry = retryIf(invited)
+	case invited:
+		v.Outcome, v.Retry = brace.Neutral, brace.Retryable
 	default:
 		return brace.Verdict{Outcome: brace.Success, Retry: brace.NotRetryable}
 	}
-	v.GaveUp = headerIs(h, headerShouldRetry, "false") || headerIs(h, "Stripe-Should-Retry", "false") ||
-		brace.VerdictOf(failureOf(resp)).GaveUp // the Base is a Transport too
-	if v.GaveUp || headerIs(h, headerReplayed, "true") {
+	if final {
 		v.Retry = brace.NotRetryable
 	}
 	return v
+}
+
+func shouldRetryIs(h http.Header, value string) bool {
+	return headerIs(h, headerShouldRetry, value) || headerIs(h, "Stripe-Should-Retry", value)
 }
 
 // outOfTime reports whether an error answer is the attempt's timeout by another
@@ -53,24 +61,62 @@ func outOfTime(ctx context.Context) bool {
 }
 
 // judgeError is the other half. It starts from any mark that the Base made.
-func (a *attempt) judgeError(err error, keyed bool) brace.Verdict {
-	v := brace.VerdictOf(err)
+func (a *attempt) judgeError(err error) brace.Verdict {
+	if isCauseOf(a.ctx, err) {
+		err = a.ctx.Err()
+	}
+	v, conns := brace.VerdictOf(err), a.conns.snapshot()
 	// A Base may not call the trace at all, so silence alone proves nothing.
-	v.NotSent = !a.gotConn.Load() && (a.dialing.Load() || v.NotSent || dialFailed(err))
+	v.NotSent = conns.used == 0 && (conns.asked || v.NotSent || neterr.DialFailed(err)) || a.unprocessed
 	switch {
-	case a.body.broken(), a.malformed():
+	case a.body.broken(), a.malformed(conns):
 		v.Outcome, v.Retry = brace.Neutral, brace.NotRetryable // the caller's fault
 	case v.Retry != brace.NotRetryable:
-		v.Retry = retryIf(!futile(err) && (v.NotSent || keyed || idempotent(a.out.Method)))
+		v.Retry = retryIf(!neterr.Futile(err) && (v.NotSent || a.keyed() || idempotent(a.out.Method)))
+	}
+	if errors.Is(err, errMayHaveRun) {
+		v.Outcome = brace.Neutral // most likely it was a graceful GOAWAY
 	}
 	return v
 }
 
+// isCauseOf reports whether err holds the cause with which someone ended ctx,
+// as net/http's errors do. In an errgroup that is the error of another call, and
+// says nothing about this one.
+func isCauseOf(ctx context.Context, err error) bool {
+	ended := ctx.Err()
+	if ended == nil {
+		return false
+	}
+	cause := context.Cause(ctx)
+	// A cause that cannot be compared matches nothing, not even itself.
+	return cause != ended && (errors.Is(err, cause) || !errors.Is(cause, cause)) //nolint:errorlint,gocritic // identity is meant
+}
+
 // malformed reports whether net/http turned the request down before it looked
 // for a connection: a line break in a header, say, or an unknown scheme.
-func (a *attempt) malformed() bool {
+func (a *attempt) malformed(conns connHistory) bool {
 	_, standard := a.cfg.Base.(*http.Transport)
-	return standard && !a.dialing.Load() && !a.gotConn.Load() && a.ctx.Err() == nil
+	return standard && !conns.asked && conns.used == 0 && a.ctx.Err() == nil
+}
+
+// uploadWasTooSlow reports whether a failed attempt was held up by its own body,
+// as it is in a proxy whose caller uploads slowly.
+func (a *attempt) uploadWasTooSlow() bool {
+	if a.body.once == nil {
+		return false
+	}
+	waited, finished := a.body.once.sourceWait()
+	timedOut := outOfTime(a.ctx) || a.resp != nil && a.resp.StatusCode == http.StatusRequestTimeout
+	cutOff := !finished && (a.resp == nil || a.resp.StatusCode == http.StatusGatewayTimeout)
+	return (timedOut || cutOff) && callerIsToBlame(waited, time.Since(a.start), timedOut)
+}
+
+// callerIsToBlame reports whether a transfer failed because of its caller, who
+// kept it waiting for most of its time. A connection that broke, and did not
+// time out, counts only after a wait at which a server might lose patience.
+func callerIsToBlame(keptWaiting, total time.Duration, timedOut bool) bool {
+	return keptWaiting > total/2 && (timedOut || keptWaiting >= time.Second)
 }
 
 func retryIf(ok bool) brace.Advice {
@@ -78,23 +124,6 @@ func retryIf(ok bool) brace.Advice {
 		return brace.Retryable
 	}
 	return brace.NotRetryable
-}
-
-func dialFailed(err error) bool {
-	var op *net.OpError
-	return errors.As(err, &op) && op.Op == "dial" || errors.As(err, new(*net.DNSError))
-}
-
-// futile reports whether another attempt would meet the same unknown host, bad
-// certificate, or server that does not speak TLS.
-func futile(err error) bool {
-	var dns *net.DNSError
-	var op *net.OpError
-	return errors.As(err, &dns) && dns.IsNotFound ||
-		errors.As(err, &op) && op.Op == "remote error" || // a TLS alert, such as for our own certificate
-		errors.As(err, new(*tls.CertificateVerificationError)) ||
-		errors.As(err, new(x509.UnknownAuthorityError)) || // bare from a custom verifier
-		errors.As(err, new(tls.RecordHeaderError))
 }
 
 // explainPlainHTTP adds the hint that http.Client gives only for a bare error.

@@ -79,7 +79,7 @@ func connectionFailed(err error) bool {
 	return is[*net.OpError](err) || is[*net.DNSError](err) || is[tls.RecordHeaderError](err) ||
 		is[*url.Error](err) && errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 		errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) ||
-		Unprocessed(err) || ClosedWhileIdle(err) || anyText(err, http2Failed)
+		anyText(err, func(text string) bool { return http2Failed(text) || disowned(text) || unusable(text) })
 }
 
 const (
@@ -94,30 +94,38 @@ func http2Failed(text string) bool {
 		"http2: client conn is closed", "http2: client connection force closed")
 }
 
+// Disowned reports whether err, from one send of an HTTP request, says that a
+// working HTTP/2 server did not take the request and invites it again: a graceful
+// GOAWAY, or REFUSED_STREAM (RFC 9113, section 8.7).
+func Disowned(err error) bool { return causeText(err, disowned) }
+
 // Unprocessed reports whether err, from one send of an HTTP request, proves that
-// the server did not act on it: HTTP/2 disowned it with GOAWAY or REFUSED_STREAM
-// (RFC 9113, section 8.7), or the connection was lost before it could be written.
-func Unprocessed(err error) bool {
-	for ; err != nil; err = errors.Unwrap(err) { // one branch of a joined error proves nothing
-		text := strings.TrimPrefix(err.Error(), cannotResend)
-		if reset, ok := strings.CutPrefix(text, streamReset); ok {
-			return strings.HasPrefix(strings.TrimLeft(reset, "0123456789"), "; REFUSED_STREAM")
-		}
-		if hasPrefix(text, "http2: Transport received Server's graceful shutdown GOAWAY", "http2: Transport received GOAWAY",
-			"http2: client conn not usable", "http2: client conn could not be established",
-			"net/http: cannot rewind body after connection loss") {
-			return true
-		}
+// the server did not act on it. Either it was [Disowned], or its connection had
+// already failed.
+func Unprocessed(err error) bool { return Disowned(err) || causeText(err, unusable) }
+
+func disowned(text string) bool {
+	text = strings.TrimPrefix(text, cannotResend)
+	if reset, ok := strings.CutPrefix(text, streamReset); ok {
+		return strings.HasPrefix(strings.TrimLeft(reset, "0123456789"), "; REFUSED_STREAM")
 	}
-	return false
+	return hasPrefix(text, "http2: Transport received Server's graceful shutdown GOAWAY",
+		// These two come of a GOAWAY that arrived before the request could be written.
+		"http2: client conn not usable", "net/http: cannot rewind body after connection loss")
 }
 
-// ClosedWhileIdle reports whether an HTTP/1 server closed a kept-alive connection
-// just before the request was written to it.
-func ClosedWhileIdle(err error) bool {
-	return anyText(err, func(text string) bool {
-		return hasPrefix(text, "http: server closed idle connection", "readLoopPeekFailLocked: ")
-	})
+func unusable(text string) bool {
+	return hasPrefix(text, "http2: Transport received GOAWAY", "http2: client conn could not be established",
+		// HTTP/1 gives these two only if it closed the connection before writing to it.
+		"http: server closed idle connection", "readLoopPeekFailLocked: ")
+}
+
+// causeText is anyText without the branches of a joined error, one of which proves nothing.
+func causeText(err error, matches func(string) bool) bool {
+	if _, joined := err.(interface{ Unwrap() []error }); err == nil || joined {
+		return false
+	}
+	return matches(err.Error()) || causeText(errors.Unwrap(err), matches)
 }
 
 // anyText reports whether the text of err, or of an error that it wraps, matches.

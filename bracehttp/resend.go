@@ -1,0 +1,214 @@
+package bracehttp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/brace-go/brace"
+	"github.com/brace-go/brace/internal/neterr"
+)
+
+// Left alone, net/http sends a request again in four cases:
+//
+//	HTTP/1  nothing was written                              harmless
+//	HTTP/1  a reused connection broke; a read, or has a key  the server may have acted
+//	HTTP/2  GOAWAY or REFUSED_STREAM                         harmless
+//	HTTP/2  a reset with PROTOCOL_ERROR                      the server may have acted
+//
+// This file keeps the harmless resends of a write, and stops the others.
+
+// maxResends bounds the resends within one attempt. Their pauses add up to about 3 s.
+const maxResends = 10
+
+// sendUntilTaken sends the request again for as long as it provably was not
+// processed, and the fault lay with a connection and not with the server. The
+// policy sees one attempt. The attempt is nil if there was no body to send.
+func (x *exchange) sendUntilTaken(ctx context.Context) (*attempt, error) {
+	for resends := 0; ; {
+		body, err := x.body.open()
+		if err != nil {
+			return nil, err
+		}
+		a := &attempt{exchange: x, ctx: ctx, start: time.Now()}
+		a.prepare(body)
+		if err = a.send(); err == nil || ctx.Err() != nil {
+			return a, err
+		}
+
+		// An error speaks only for the last connection, if net/http used several.
+		conns := a.conns.snapshot()
+		evicted := conns.evicted && conns.used == 0 // the idle pool bounds these
+		a.unprocessed = evicted || conns.used == 1 && neterr.Unprocessed(err)
+		if !a.unprocessed || !x.body.rewind() {
+			return a, err
+		}
+		if !evicted {
+			if resends == maxResends || !conns.reused && !neterr.Disowned(err) || !pause(ctx, resendPause(resends)) {
+				return a, err
+			}
+			resends++
+		}
+		a.end()
+	}
+}
+
+// resendPause is no pause before the first resend, then an exponential backoff.
+func resendPause(resends int) time.Duration {
+	if resends == 0 {
+		return 0
+	}
+	return min(5*time.Millisecond<<resends, time.Second)
+}
+
+// pause waits for d, and reports whether ctx lasted that long.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+var (
+	errConnectionBroke = fmt.Errorf("bracehttp: the connection broke before any answer came: %w", io.ErrUnexpectedEOF)
+	errMayHaveRun      = errors.New("bracehttp: the HTTP/2 server turned the request away or reset it, and may have acted on it")
+	errTooManyResends  = fmt.Errorf("bracehttp: the HTTP/2 server turned the request away or reset it %d times", maxResends+1)
+)
+
+// safeGetBody returns the GetBody for a write that has a body. Without one
+// net/http resends nothing, and HTTP/2's error says whether it would be harmless.
+// HTTP/1's does not, but without a key all its resends are.
+func (a *attempt) safeGetBody() func() (io.ReadCloser, error) {
+	if a.req.GetBody == nil || !a.host.http1.Load() || replayedByHTTP1(a.out.Header) {
+		return nil
+	}
+	return func() (io.ReadCloser, error) {
+		if http2, _ := negotiatedHTTP2(a.conns.snapshot().last); http2 { // the host has changed its protocol
+			return nil, errMayHaveRun
+		}
+		return a.req.GetBody()
+	}
+}
+
+func replayedByHTTP1(h http.Header) bool {
+	for _, name := range standardKeyHeaders {
+		if _, ok := h[name]; ok {
+			return true
+		}
+	}
+	return false
+}
+
+// A replayGuard stops net/http from resending a write that has no body to
+// withhold. It watches the trace, and cancels the request when it is given a
+// second connection. A stand-in body would do too, but on HTTP/2 it would cost
+// the request its Content-Length, which some servers insist on.
+//
+// A nil guard, which other requests have, does nothing.
+type replayGuard struct {
+	attempt *attempt
+	cancel  context.CancelCauseFunc
+
+	mu      sync.Mutex
+	conn    net.Conn // the one in use; nil if it was evicted
+	pending bool     // the request was written to conn, and has had no answer
+	http2   bool     // it was written as HTTP/2
+	resends int
+	stopped error
+}
+
+func (a *attempt) guardAgainstReplay(ctx context.Context) context.Context {
+	g := &replayGuard{attempt: a}
+	ctx, g.cancel = context.WithCancelCause(ctx)
+	a.guard, a.trace.WroteHeaderField, a.trace.GotFirstResponseByte = g, g.wroteField, g.answered
+	return ctx
+}
+
+func (g *replayGuard) wroteField(name string, _ []string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.pending && g.conn != nil {
+		g.pending, g.http2 = true, name == ":authority" // each protocol writes the host first
+	}
+}
+
+// answered lets a Base make several requests, such as one for a token.
+func (g *replayGuard) answered() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.pending = false
+}
+
+func (g *replayGuard) gotConn(conn net.Conn, evicted bool) {
+	if g == nil {
+		return
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.pending && g.stopped == nil {
+		g.stopped = g.objection(conn)
+	}
+	if g.stopped != nil {
+		g.cancel(g.stopped)
+		// HTTP/2 looks at the context before it writes. HTTP/1 does not.
+		if http2, known := negotiatedHTTP2(conn); known && !http2 || !known && !g.http2 {
+			abort(conn)
+		}
+	}
+	if g.conn, g.pending = conn, false; evicted {
+		g.conn = nil
+	}
+}
+
+// objection returns why the pending request must not be sent again on next, if it must not.
+func (g *replayGuard) objection(next net.Conn) error {
+	a := g.attempt
+	if !g.http2 {
+		if replayedByHTTP1(a.out.Header) {
+			return errConnectionBroke
+		}
+		return nil
+	}
+	// After PROTOCOL_ERROR a connection is not used again, so the same one means
+	// REFUSED_STREAM. On another, a GOAWAY cannot be told from that reset.
+	if !sameConn(next, g.conn) && !a.keyed() && (!idempotent(a.out.Method) || atMostOnce(a.ctx)) {
+		return errMayHaveRun
+	}
+	if g.resends++; g.resends > maxResends {
+		return errTooManyResends
+	}
+	return nil
+}
+
+// explain returns why the guard stopped the request, if it did.
+func (g *replayGuard) explain(err error) error {
+	if g == nil {
+		return err
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.stopped != nil {
+		return g.stopped
+	}
+	return err
+}
+
+func (g *replayGuard) end() {
+	if g != nil {
+		g.cancel(nil)
+	}
+}
+
+// atMostOnce reports whether ctx is under [brace.AtMostOnce], which shows in how
+// a Retry that leaves retrying to others marks an error.
+func atMostOnce(ctx context.Context) bool {
+	err := brace.NewRetry(brace.RetryConfig{Disabled: true}).Do(ctx, func(context.Context) error { return errMayHaveRun })
+	return brace.VerdictOf(err).Retry == brace.NotRetryable
+}
