@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/http/httptrace"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -71,17 +72,18 @@ func (tr trial) timeout() time.Duration {
 }
 
 // run returns how the call ended, and how often the origin may have acted on it.
-func (tr trial) run(t *testing.T, c *http.Client) (taken int32, err error) {
+func (tr trial) run(t *testing.T, c *http.Client, limit time.Duration) (taken int32, err error) {
 	o := newOrigin(t, tr.http2)
 	defer c.CloseIdleConnections()
 	if tr.warm {
-		if err := get.send(t.Context(), c, o.url); tr.fault != silence {
-			assert.NoError(t, err)
-		}
+		fillPool(t, o, c, 1)
 		o.taken.Store(0)
 	}
 	happened := o.failOnce(tr.stage, tr.fault)
-	err = tr.request.send(context.Background(), c, o.url)
+	trace := &httptrace.ClientTrace{DNSDone: func(httptrace.DNSDoneInfo) { o.lookupFails.Store(false) }}
+	ctx, cancel := context.WithTimeout(httptrace.WithClientTrace(t.Context(), trace), limit)
+	defer cancel()
+	err = tr.request.send(ctx, c, o.url)
 	assert.True(t, happened.Load() || tr.fault == silence, "%+v: no fault, and %v", tr, err)
 	return o.taken.Load(), err
 }
@@ -107,7 +109,7 @@ func TestBraceCompletesWhatPlainCompletesAndSendsNoUnsafeWriteTwice(t *testing.T
 				plainDone := make(chan struct{})
 				for name, client := range braceClients {
 					calls.Go(func() {
-						taken, err := tr.run(t, client(t, dependency(t, brace.Config{Timeout: tr.timeout()})))
+						taken, err := tr.run(t, client(t, exceptWarming(dependency(t, brace.Config{Timeout: tr.timeout()}))), ample)
 						<-plainDone
 						what := fmt.Sprintf("%s: %+v", name, tr)
 						if err == nil && name == "NewClient" {
@@ -122,7 +124,7 @@ func TestBraceCompletesWhatPlainCompletesAndSendsNoUnsafeWriteTwice(t *testing.T
 						assert.False(t, brace.NotSent(err) && taken > 0, "%s: NotSent", what)
 					})
 				}
-				plainTaken, plainErr = tr.run(t, &http.Client{Transport: standardTransport(t), Timeout: tr.timeout()})
+				plainTaken, plainErr = tr.run(t, &http.Client{Transport: standardTransport(t)}, tr.timeout())
 				close(plainDone)
 				calls.Wait()
 				if plainErr == nil {
@@ -144,7 +146,7 @@ func TestBraceCompletesWhatPlainCompletesAndSendsNoUnsafeWriteTwice(t *testing.T
 func TestHTTP2FaultsOfPlainNetHTTPAreTransient(t *testing.T) {
 	streamed := request{method: http.MethodPost, body: readOnce}
 	for _, f := range []fault{fails, protocol, refuses, goesAway, goesAwayIn, closes, resets} {
-		_, err := trial{http2: true, stage: atEnd, fault: f, request: streamed}.run(t, &http.Client{Transport: standardTransport(t)})
+		_, err := trial{http2: true, stage: atEnd, fault: f, request: streamed}.run(t, &http.Client{Transport: standardTransport(t)}, ample)
 		assert.True(t, brace.IsTransient(err), "%s: %v", f, err)
 	}
 

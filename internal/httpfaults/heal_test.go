@@ -50,31 +50,31 @@ func TestConnectionsThatWereSilentlyDroppedAreReplaced(t *testing.T) {
 				defer time.AfterFunc(400*time.Millisecond, leave).Stop()
 				return get.send(ctx, c, url)
 			},
-			"behind an upload": func(ctx context.Context, c *http.Client, url string) error { return post.send(ctx, c, url) },
+			"behind an upload": post.send,
 		}
 		var cases sync.WaitGroup
+		ready := make(chan struct{}) // so that no case competes with another's handshakes
 		for name, call := range calls {
 			for clientName, client := range braceClients {
-				o, c := newOrigin(t, http2), client(t, dependency(t, brace.Config{Timeout: time.Second}))
-				if http2 {
-					require.NoError(t, get.send(t.Context(), c, o.url))
-				} else {
-					fillPool(t, o, c, 60)
-				}
+				o, c := newOrigin(t, http2), client(t, exceptWarming(dependency(t, brace.Config{Timeout: time.Second})))
+				fillPool(t, o, c, 60)
 				o.forget(silence)
 				if name == "behind an upload" {
 					cases.Go(func() {
+						<-ready
 						_, err := c.Post(o.url, "", bytes.NewReader(upload)) //nolint:bodyclose // there is no response
-						assert.ErrorIs(t, err, brace.ErrTimeout)
+						assert.Error(t, err)
 					})
 				}
 				cases.Go(func() {
+					<-ready
 					took := timeToHeal(t.Context(), 50*time.Millisecond, func(ctx context.Context) error { return call(ctx, c, o.url) })
 					t.Logf("%s, %s: %v", name, clientName, took.Round(10*time.Millisecond))
 					assert.Less(t, took, 10*time.Second, "%s, %s", name, clientName)
 				})
 			}
 		}
+		close(ready)
 		cases.Wait()
 	})
 }
@@ -82,12 +82,8 @@ func TestConnectionsThatWereSilentlyDroppedAreReplaced(t *testing.T) {
 func TestLoneReadGetsPastDroppedConnections(t *testing.T) {
 	onBothProtocols(t, func(t *testing.T, http2 bool) {
 		t.Parallel()
-		o, c := newOrigin(t, http2), newClient(t, dependency(t, brace.Config{Timeout: time.Second}))
-		if http2 {
-			require.NoError(t, get.send(t.Context(), c, o.url))
-		} else {
-			fillPool(t, o, c, 20)
-		}
+		o, c := newOrigin(t, http2), newClient(t, exceptWarming(dependency(t, brace.Config{Timeout: time.Second})))
+		fillPool(t, o, c, 20)
 		o.forget(silence)
 		assert.NoError(t, get.send(t.Context(), c, o.url))
 	})

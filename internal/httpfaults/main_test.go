@@ -1,4 +1,5 @@
 //go:debug x509usefallbackroots=1
+//go:debug tlsmlkem=0
 
 package httpfaults
 
@@ -57,6 +58,19 @@ func dependency(t *testing.T, cfg brace.Config) *brace.Dependency {
 	dep, err := brace.New(cfg)
 	assert.NoError(t, err)
 	return dep
+}
+
+// warmingKey marks a request that only opens a connection.
+type warmingKey struct{}
+
+// exceptWarming is p, but lets a busy machine take its time to open connections.
+func exceptWarming(p brace.Policy) brace.Policy {
+	return brace.PolicyFunc(func(ctx context.Context, fn func(context.Context) error) error {
+		if ctx.Value(warmingKey{}) != nil {
+			return fn(ctx)
+		}
+		return p.Do(ctx, fn)
+	})
 }
 
 func standardTransport(t *testing.T) *http.Transport {

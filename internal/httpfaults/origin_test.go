@@ -55,6 +55,8 @@ type origin struct {
 	script atomic.Pointer[func(stage) fault]
 	taken  atomic.Int32 // requests that arrived and were not disowned
 	done   chan struct{}
+	// lookupFails lasts until the client has seen it, since a resolver asks several times.
+	lookupFails atomic.Bool
 
 	mu    sync.Mutex
 	peers []*peer
@@ -67,15 +69,14 @@ func newOrigin(t *testing.T, http2 bool) *origin {
 	}
 	o := &origin{http2: http2, done: make(chan struct{})}
 	o.follow(func(stage) fault { return none })
-	var failingUntil atomic.Int64
 	o.url = fmt.Sprintf("https://%s:%d", newName(func() []netip.Addr {
 		switch o.at(atLookup) {
 		case fails:
-			failingUntil.Store(time.Now().Add(20 * time.Millisecond).UnixNano()) // the resolver asks again at once
+			o.lookupFails.Store(true)
 		case slow:
 			time.Sleep(delay)
 		}
-		if time.Now().UnixNano() < failingUntil.Load() {
+		if o.lookupFails.Load() {
 			return nil
 		}
 		return []netip.Addr{netip.MustParseAddr("127.0.0.1")}

@@ -104,8 +104,11 @@ func TestKeyedWriteGetsPastAPoolOfResetConnections(t *testing.T) {
 	}
 }
 
-// fillPool leaves c with n idle connections to an HTTP/1.1 origin.
+// fillPool leaves c with n idle connections to o, or one on HTTP/2.
 func fillPool(t *testing.T, o *origin, c *http.Client, n int) {
+	if o.http2 {
+		n = 1
+	}
 	var arrived atomic.Int32
 	full := make(chan struct{})
 	o.follow(func(s stage) fault {
@@ -119,7 +122,7 @@ func fillPool(t *testing.T, o *origin, c *http.Client, n int) {
 	})
 	var done sync.WaitGroup
 	for range n {
-		done.Go(func() { assert.NoError(t, get.send(t.Context(), c, o.url)) })
+		done.Go(func() { assert.NoError(t, get.send(context.WithValue(t.Context(), warmingKey{}, true), c, o.url)) })
 	}
 	done.Wait()
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"strings"
 	"sync"
 	"sync/atomic"
 )
@@ -48,15 +47,14 @@ func dialNameServer(context.Context, string, string) (net.Conn, error) {
 // answerQuery speaks just enough of RFC 1035 for A records.
 func answerQuery(query []byte) []byte {
 	const header, typeA, serverFailure, noSuchName = 12, 1, 2, 3
-	var labels []string
 	end := header
-	for ; query[end] != 0; end += 1 + int(query[end]) {
-		labels = append(labels, string(query[end+1:][:query[end]]))
+	for query[end] != 0 {
+		end += 1 + int(query[end])
 	}
 	reply := append([]byte{query[0], query[1], 0x85, 0x80, 0, 1, 0, 0, 0, 0, 0, 0}, query[header:end+5]...)
 
-	r, known := records.Load(labels[0])
-	if !known || strings.Join(labels[1:], ".") != "origin.test" {
+	r, known := records.Load(string(query[header+1:][:query[header]]))
+	if !known {
 		reply[3] |= noSuchName
 		return reply
 	}
