@@ -13,7 +13,8 @@ func TestStoresConform(t *testing.T) {
 		"ReadCommitted":  "default_transaction_isolation=read%20committed",
 		"RepeatableRead": "default_transaction_isolation=repeatable%20read",
 		"Serializable":   "default_transaction_isolation=serializable",
-		// The two modes that prepare no statements, as some connection poolers need.
+		// The modes that prepare no statements, as some connection poolers need.
+		"CacheDescribe":  "default_query_exec_mode=cache_describe",
 		"ExecMode":       "default_query_exec_mode=exec",
 		"SimpleProtocol": "default_query_exec_mode=simple_protocol",
 	} {

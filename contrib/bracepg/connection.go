@@ -99,6 +99,27 @@ func (c *connection) send(ctx context.Context, statements ...statement) error {
 	return c.sendBatch(ctx, statements)
 }
 
+// sendInOrder is send for a statement that the server cannot parse until those
+// before it have run. That statement must have been given to prepare.
+func (c *connection) sendInOrder(ctx context.Context, statements ...statement) error {
+	if c.mode == pgx.QueryExecModeCacheStatement {
+		return c.sendBatch(ctx, statements)
+	}
+	return c.sendUnprepared(ctx, statements...)
+}
+
+// prepare readies s for sendInOrder. It costs at most one round trip for each connection.
+func (c *connection) prepare(ctx context.Context, s statement) error {
+	if c.mode != pgx.QueryExecModeCacheStatement {
+		return nil
+	}
+	sql, _, err := s.args.RewriteQuery(ctx, c.conn, s.sql, nil)
+	if err == nil {
+		_, err = c.conn.Prepare(ctx, sql, sql)
+	}
+	return err
+}
+
 func (c *connection) sendBatch(ctx context.Context, statements []statement) error {
 	var batch pgx.Batch
 	for _, s := range statements {

@@ -22,8 +22,8 @@ const migrationLock int64 = 0x6272616365
 // "_version" added. Instances that start together take turns.
 //
 // If the table is up to date, Migrate needs no right to create anything, so your
-// own tool can apply schema/v1.sql instead. If it has a later version, Migrate
-// returns an error and changes nothing.
+// own tool can apply schema/v1.sql instead. If it has a later version,
+// Migrate returns an error and changes nothing.
 func (s *Store) Migrate(ctx context.Context) error {
 	if err := s.table.migrate(ctx); err != nil {
 		return fmt.Errorf("bracepg: migrate: %w", err)

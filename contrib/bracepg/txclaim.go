@@ -84,6 +84,9 @@ func (t table) claimIn(ctx context.Context, tx *claimTx, c dedup.Claim, idleTime
 	switch {
 	case hasCode(err, serializationFailure): // the record is newer than the snapshot
 		return dedup.Record{State: dedup.StateRunning}, nil
+	case err == nil && state == "acquired":
+		// Once the work has changed its settings, the table may be out of sight.
+		return dedup.Record{State: dedup.StateAcquired}, tx.connection.prepare(ctx, t.completion(c, nil))
 	case state != "contested":
 		return dedup.Record{State: recordStates[state], Result: result}, err
 	}
@@ -99,14 +102,17 @@ func (t table) claimIn(ctx context.Context, tx *claimTx, c dedup.Claim, idleTime
 	return record, err
 }
 
+func (t table) completion(c dedup.Claim, result []byte) statement {
+	return statement{sql: t.sql(completeInTxSQL), args: claimArgs(c, result)}
+}
+
 // completeIn adds the result to tx, without committing it.
 func (t table) completeIn(ctx context.Context, tx *claimTx, c dedup.Claim, result []byte) error {
 	if tx.rolledBack {
 		return pgx.ErrTxClosed
 	}
-	// Preparing would look for the table before the settings are back.
-	return tx.connection.sendUnprepared(ctx,
+	return tx.connection.sendInOrder(ctx,
 		statement{sql: useOwnSettingsSQL, args: pgx.NamedArgs{"search_path": tx.searchPath, "role": tx.role}},
-		statement{sql: t.sql(completeInTxSQL), args: claimArgs(c, result)},
+		t.completion(c, result),
 		statement{sql: useWorkSettingsSQL})
 }

@@ -218,7 +218,7 @@ func TestWorkMayChangeItsSearchPathAndRole(t *testing.T) {
 		"SET LOCAL search_path = TENANT", "SET search_path = TENANT", "SET LOCAL search_path = ''",
 		"SET LOCAL ROLE TENANT", "SET ROLE TENANT; SET LOCAL search_path = TENANT",
 	} {
-		for _, mode := range []string{"cache_statement", "simple_protocol"} {
+		for _, mode := range []string{"cache_statement", "cache_describe", "simple_protocol"} {
 			t.Run(change+"/"+mode, func(t *testing.T) {
 				t.Parallel()
 				db := newDatabase(t, "pool_max_conns=1", "default_query_exec_mode="+mode)

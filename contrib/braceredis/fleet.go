@@ -35,6 +35,13 @@ import (
 // own fault, so the last Quorum - 1 instances whose probes failed give the others
 // a head start: one more cool-down, or four polls if that is longer.
 //
+// If Redis goes back to a snapshot or a replica, the first running instance to
+// reach it restores the latest decision. If Redis loses all its data, each
+// instance reports the loss for one poll, and open breakers vote again. An
+// instance that missed an opening just before Redis went away hears of it when
+// Redis returns, and may refuse calls until the recovery is reported. A breaker
+// that nobody calls or reads during a short loss reports no event for it.
+//
 // A breaker with ObserveOnly still votes and probes, so give its Fleet another
 // Name to keep it from affecting the rest. A Disabled one ignores the fleet.
 type Fleet struct {
@@ -59,7 +66,8 @@ type Fleet struct {
 
 // NewFleet joins the fleet through client, which it never closes. It waits up to
 // cfg.Timeout for the fleet's state; if Redis is away, the breaker starts alone.
-// It panics if client is nil or cfg is not valid.
+// The client must be allowed to run scripts, and to write under cfg.Prefix.
+// NewFleet panics if client is nil or cfg is not valid.
 func NewFleet(client redis.UniversalClient, cfg FleetConfig) *Fleet {
 	if client == nil {
 		panic(errors.New("braceredis: NewFleet's client is nil; want a go-redis client"))
