@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/brace-go/brace/internal/adaptive"
+	"github.com/brace-go/brace/internal/validate"
 )
 
 // AdaptiveLimitConfig configures an [AdaptiveLimit].
@@ -26,7 +27,7 @@ type AdaptiveLimitConfig struct {
 
 // Validate reports each field that is out of range.
 func (c AdaptiveLimitConfig) Validate() error {
-	return notNegative("AdaptiveLimitConfig.Timeout", c.Timeout)
+	return check.TimeLimit("AdaptiveLimitConfig.Timeout", c.Timeout)
 }
 
 // AdaptiveLimit is a bulkhead that finds its own size. It limits nothing until most
@@ -37,89 +38,97 @@ func (c AdaptiveLimitConfig) Validate() error {
 // may wait and the rest are refused at once. An attempt waits at most three
 // Timeouts, and only while its deadline leaves it a whole Timeout.
 type AdaptiveLimit struct {
-	cfg       AdaptiveLimitConfig
-	limit     *adaptive.Limit
-	forHedges bool
+	cfg   AdaptiveLimitConfig
+	limit *adaptive.Limit
 }
 
 // NewAdaptiveLimit returns an adaptive concurrency limit. It panics if cfg is not valid.
 func NewAdaptiveLimit(cfg AdaptiveLimitConfig) *AdaptiveLimit {
-	must(cfg.Validate())
+	validate.Must(cfg.Validate())
 	timeout := cmp.Or(cfg.Timeout, defaultTimeout)
 	return &AdaptiveLimit{cfg: cfg, limit: adaptive.New(timeout, cmp.Or(cfg.fairTime, fairTimeOf(timeout)))}
 }
 
 // Do runs fn, or fails with [ErrOverloaded].
 func (l *AdaptiveLimit) Do(ctx context.Context, fn func(context.Context) error) error {
-	return l.run(ctx, begin(ctx, fn))
+	return do(ctx, l, fn)
 }
 
-func (l *AdaptiveLimit) run(ctx context.Context, c call) error {
+// with returns a limit of new settings that shares what l has learned. l may be nil.
+func (l *AdaptiveLimit) with(cfg AdaptiveLimitConfig) *AdaptiveLimit {
+	if l == nil {
+		return NewAdaptiveLimit(cfg)
+	}
+	return &AdaptiveLimit{cfg, l.limit}
+}
+
+func (l *AdaptiveLimit) run(ctx context.Context, c call) (trace, error) {
 	if l.cfg.Disabled {
 		return c.next(ctx)
 	}
-	repeat := l.forHedges || (c.scope.retries > 0 && passed[*Retry](c))
-	ticket, ok := l.limit.Acquire(repeat)
-	if !ok {
-		return l.overLimit(ctx, c, repeat)
-	}
-	return l.attempt(ctx, c, ticket)
+	return pass(ctx, c, l)
 }
 
-// overLimit finds a place for a call that did not get one at once, or refuses it.
-func (l *AdaptiveLimit) overLimit(ctx context.Context, c call, repeat bool) error {
-	var ticket adaptive.Ticket
+type limitPermit struct {
+	ticket adaptive.Ticket
+	held   *place
+}
+
+func (l *AdaptiveLimit) admit(ctx context.Context, a attempt) (p limitPermit, result admission) {
 	var ok bool
-	switch callers, _ := ctx.Value(placeIn{l.limit}).(*place); {
-	case l.forHedges:
-	case callers.borrow(): // a nested call might wait for that very place
-		defer callers.giveBack()
-		ticket, ok = l.limit.Pass(repeat), true
-	case !callers.held() && c.isLoneProbe(ctx):
-		ticket, ok = l.limit.Pass(repeat), true // every other call is refused until it ends
-	case l.cfg.ObserveOnly:
-		ticket, ok = l.limit.PassInGrace(repeat)
-	default:
-		ticket, ok = l.limit.Wait(ctx, repeat)
+	var borrowed *place
+	if p.ticket, ok = l.limit.Acquire(a.repeat); !ok {
+		switch callers, _ := ctx.Value(placeIn{l.limit}).(*place); {
+		case a.hedge:
+		case callers.borrow(): // A nested call might wait for that very place.
+			p.ticket, ok, borrowed = l.limit.Pass(a.repeat), true, callers
+		case !callers.held() && a.probing:
+			p.ticket, ok = l.limit.Pass(a.repeat), true
+		case l.cfg.ObserveOnly:
+			p.ticket, ok = l.limit.PassInGrace(a.repeat)
+		default:
+			result.waited, ok = a.wait(ctx, forever, func(ctx context.Context) (ok bool) {
+				p.ticket, ok = l.limit.Wait(ctx, a.repeat)
+				return ok
+			})
+		}
 	}
 	if !ok {
-		return l.refuse(ctx, c)
+		result.refusal = &Error{Reason: ErrOverloaded, Err: ctx.Err()}
+	} else if p.ticket.Limited() || borrowed != nil {
+		p.held = &place{borrowed: borrowed}
+		result.ctx = context.WithValue(ctx, placeIn{l.limit}, p.held)
 	}
-	return l.attempt(ctx, c, ticket)
+	return p, result
 }
 
-func (l *AdaptiveLimit) attempt(ctx context.Context, c call, ticket adaptive.Ticket) error {
-	result := adaptive.Abandoned // stays so if fn panics
-	defer func() { l.limit.Release(ctx, ticket, result) }()
-	if ticket.Limited() {
-		held := new(place)
-		defer held.leave()
-		ctx = context.WithValue(ctx, placeIn{l.limit}, held)
+func (l *AdaptiveLimit) settle(ctx context.Context, p limitPermit, o outcome) lease {
+	if p.held != nil {
+		p.held.leave()
 	}
-	err := c.next(ctx)
-	result = adaptive.Answered
-	if err != nil {
-		result = resultOf(ctx, err)
-	}
-	return err
+	l.limit.Release(ctx, p.ticket, resultOf(ctx, o.err))
+	return nil
 }
+
+func (l *AdaptiveLimit) observesOnly() bool { return l.cfg.ObserveOnly }
+func (l *AdaptiveLimit) describe(s *Stats)  { s.AdaptiveLimit = l.Usage() }
 
 // A place is what a call holds in a limit. It can lend it to one nested call at a time.
-type place struct{ lent, left atomic.Bool }
+type place struct {
+	lent, left atomic.Bool
+	borrowed   *place
+}
 
 type placeIn struct{ limit *adaptive.Limit }
 
 func (p *place) held() bool   { return p != nil && !p.left.Load() }
 func (p *place) borrow() bool { return p.held() && !p.lent.Swap(true) }
-func (p *place) giveBack()    { p.lent.Store(false) }
-func (p *place) leave()       { p.left.Store(true) }
 
-func (l *AdaptiveLimit) refuse(ctx context.Context, c call) error {
-	if !l.cfg.ObserveOnly {
-		return c.refuse(ctx, &Error{Reason: ErrOverloaded, Err: ctx.Err()})
+func (p *place) leave() {
+	p.left.Store(true)
+	if p.borrowed != nil {
+		p.borrowed.lent.Store(false)
 	}
-	c.reporter().emit(ctx, Event{Kind: EventWouldRefuse, Reason: label(ErrOverloaded)})
-	return c.next(ctx)
 }
 
 // resultOf tells what an attempt's error says about the dependency's load.

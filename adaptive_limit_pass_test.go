@@ -39,7 +39,8 @@ func TestABreakersProbeDoesNotWaitAtTheLimit(t *testing.T) {
 			load.call(d, hang)
 			time.Sleep(10 * ms)
 		}
-		require.Positive(t, d.Stats().AdaptiveLimit.Waiting)
+		require.GreaterOrEqual(t, d.Stats().AdaptiveLimit.InUse, d.Stats().AdaptiveLimit.Limit)
+		require.Positive(t, d.Stats().AdaptiveLimit.Limit)
 
 		took, err := timed(func() error { return d.Do(t.Context(), succeed) })
 		require.NoError(t, err)

@@ -2,199 +2,295 @@ package brace
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/brace-go/brace/internal/window"
+	"github.com/brace-go/brace/internal/circuit"
+	"github.com/brace-go/brace/internal/validate"
 )
 
 // Breaker is a circuit breaker: it stops calling a dependency that keeps
 // failing, and after a while lets a probe find out whether it has recovered.
+// When it opens, the calls that it has let through and that still wait in a queue
+// further in are refused too.
 type Breaker struct {
-	cfg      BreakerConfig
-	born     time.Time // times are offsets from it, which cost one clock read
-	phase    atomic.Pointer[phase]
-	heard    atomic.Pointer[FleetView] // the latest that phase takes into account
-	reporter atomic.Pointer[reporter]
+	cfg   atomic.Pointer[BreakerConfig]
+	fleet Fleet
+	born  time.Time // Times are offsets from it, which cost one clock read.
 
-	mu            sync.Mutex // held to replace phase or heard, and for the fields below
-	round         uint64     // the fleet's, when it was last reached
-	changes       []change
-	announcing    bool
-	announcedLost bool
-}
+	phase   atomic.Pointer[phase]
+	heard   atomic.Pointer[FleetView] // the latest that phase takes into account
+	outage  circuit.Outage
+	doubt   circuit.Doubt
+	patient waitingRoom
 
-// A phase is one stay in one state. A call reports to the phase that admitted
-// it, so the result of a call from an earlier phase changes nothing.
-type phase struct {
-	state  State
-	forced bool
-	shared bool // the fleet's decision, not the breaker's own
-
-	window *window.Window // closed
-	trial  *trial         // half-open
-
-	downSince, openedAt, openFor time.Duration // open and half-open
+	mu      sync.Mutex // held to replace phase or heard, and for the fields below
+	round   uint64     // the fleet's, when it was last reached
+	waiters map[*func()]struct{}
+	news    news
 }
 
 // NewBreaker returns a closed breaker. It panics if cfg is not valid.
 func NewBreaker(cfg BreakerConfig) *Breaker {
-	must(cfg.Validate())
-	if cfg.Disabled {
-		cfg.Fleet = nil
-	}
-	b := &Breaker{cfg: cfg.withDefaults(), born: time.Now()}
+	validate.Must(cfg.Validate())
+	b := &Breaker{fleet: cfg.Fleet, born: time.Now()}
+	b.cfg.Store(cfg.withDefaults())
 	b.phase.Store(b.closed())
 	return b
 }
 
 // Do runs fn and counts its outcome, or fails with [ErrBreakerOpen].
 func (b *Breaker) Do(ctx context.Context, fn func(context.Context) error) error {
-	return b.run(ctx, begin(ctx, fn))
+	return do(ctx, b, fn)
 }
 
-func (b *Breaker) run(ctx context.Context, c call) error {
-	p := b.phase.Load()
-	if p.state != StateClosed || b.cfg.Fleet != nil {
-		p = b.current(ctx)
-	}
-	switch {
-	case b.cfg.Disabled, p.forced && p.state == StateClosed:
+func (b *Breaker) run(ctx context.Context, c call) (trace, error) {
+	if b.cfg.Load().Disabled {
 		return c.next(ctx)
-	case p.state == StateClosed:
-		return b.count(ctx, c, p)
-	case p.state == StateHalfOpen:
-		return b.probe(ctx, c, p)
-	case p.forced:
-		return b.refuse(ctx, c, 0)
-	default:
-		return b.refuse(ctx, c, p.openFor-(b.now()-p.openedAt))
+	}
+	for {
+		t, err := pass(ctx, c, b)
+		if e := ours(err); e == nil || e.revokedBy != b || !c.scope.patient {
+			return t, err
+		}
 	}
 }
 
-// count runs a call in the closed state.
-func (b *Breaker) count(ctx context.Context, c call, p *phase) error {
-	// The clock is most of the cost: read the start only if a rule can need it.
-	var start time.Duration
-	if _, ok := ctx.Deadline(); ok || b.cfg.SlowCall > 0 {
-		start = b.now()
+// A breakerPermit is for a call in a closed phase, or for a probe. With no phase,
+// the call is not counted.
+type breakerPermit struct {
+	phase   *phase
+	start   time.Duration // It is read only if a rule can need it.
+	witness circuit.Witness
+	probe   *probe
+}
+
+type probe struct {
+	*circuit.Probe
+	unclaim func()
+}
+
+func (b *Breaker) admit(ctx context.Context, a attempt) (breakerPermit, admission) {
+	p := b.phase.Load()
+	if p.state != StateClosed || b.fleet != nil || b.news.waiting.Load() {
+		return b.admitWithCare(ctx, a)
 	}
-	err := c.next(ctx)
-	now := b.now()
-	slow := b.slow(now - start)
-	if err == nil && !slow && p.window.AddQuickly(now) {
+	return b.admitClosed(ctx, p), admission{}
+}
+
+func (b *Breaker) admitClosed(ctx context.Context, p *phase) (permit breakerPermit) {
+	if p.forced {
+		return permit
+	}
+	permit.phase = p
+	if _, ok := ctx.Deadline(); ok || b.cfg.Load().SlowCall > 0 {
+		permit.start = b.now()
+	}
+	if b.outage.Suspected() {
+		permit.witness = b.outage.Begin(b.now())
+	}
+	return permit
+}
+
+func (b *Breaker) admitWithCare(ctx context.Context, a attempt) (breakerPermit, admission) {
+	permit, result := b.admitNow(ctx, a)
+	if result.refusal == nil || !a.patient || b.phase.Load().forced || b.observesOnly() {
+		return permit, result
+	}
+	return b.admitPatiently(ctx, a, result.refusal)
+}
+
+func (b *Breaker) admitPatiently(ctx context.Context, a attempt, refusal *Error) (permit breakerPermit, result admission) {
+	waited, ok := a.wait(ctx, a.mayWait(ctx, 0), func(waiting context.Context) bool {
+		refusal.Err = b.patient.wait(waiting, a.class(), func() bool {
+			permit, result = b.admitNow(ctx, a)
+			return result.refusal == nil || b.phase.Load().forced
+		})
+		return refusal.Err == nil
+	})
+	if !ok {
+		result = admission{refusal: refusal}
+	}
+	result.waited = waited
+	return permit, result
+}
+
+func (b *Breaker) admitNow(ctx context.Context, a attempt) (breakerPermit, admission) {
+	switch p, left := b.current(ctx); p.state {
+	case StateClosed:
+		return b.admitClosed(ctx, p), admission{}
+	case StateHalfOpen:
+		return b.admitProbe(ctx, a, p)
+	default:
+		return breakerPermit{}, admission{refusal: &Error{Reason: ErrBreakerOpen, RetryAfter: left}}
+	}
+}
+
+func (b *Breaker) admitProbe(ctx context.Context, a attempt, p *phase) (breakerPermit, admission) {
+	cfg := b.cfg.Load()
+	if trial := p.trial.Admit(b.now(), a.probe); trial != nil {
+		if unclaim, granted := b.claim(ctx, trial.Lease); granted {
+			s := a.under(ctx)
+			s.probe, s.probing = trial, cfg.Probes == 1
+			return breakerPermit{phase: p, start: b.now(), probe: &probe{trial, unclaim}}, admission{ctx: s}
+		}
+		p.trial.Finish(trial, b.now(), circuit.Undecided)
+	} else if p.trial.AdmitNested(a.probe, !cfg.ObserveOnly) {
+		return breakerPermit{}, admission{}
+	}
+	return breakerPermit{}, admission{refusal: &Error{Reason: ErrBreakerOpen}}
+}
+
+func (b *Breaker) observesOnly() bool { return b.cfg.Load().ObserveOnly }
+
+func (b *Breaker) settle(ctx context.Context, permit breakerPermit, o outcome) lease {
+	p, cfg := permit.phase, b.cfg.Load()
+	if p == nil {
 		return nil
 	}
-
-	outcome := judge(ctx, err, now-start, b.cfg.FairTime)
-	if outcome != Neutral && b.cfg.trips(p.window.Add(now, outcome == Failure, slow)) {
-		b.conclude(ctx, p, b.opened(p, now))
+	now := b.now()
+	took := now - permit.start
+	outcome, slow := Success, cfg.SlowCall > 0 && took >= cfg.SlowCall
+	if o.err != nil {
+		outcome = judge(ctx, o.err, took-o.waited, cfg.FairTime)
 	}
-	return err
+
+	switch {
+	case permit.probe != nil:
+		b.settleProbe(ctx, permit, now, outcome, slow)
+	case outcome == Neutral:
+		b.outage.Abandoned(permit.witness)
+	case outcome == Failure:
+		s := scopeOf(ctx)
+		p.failed(ctx, now, slow, circuit.Failure{
+			Witness: permit.witness, Repeat: s.repeat, TimedOut: unansweredFor(ctx, o.err, took-o.waited),
+		})
+	case o.lasting && !slow && b.doubt.PutsOff():
+		b.outage.Abandoned(permit.witness)
+		return answered{p}
+	case o.lasting:
+		p.succeeded(ctx, now, slow, false)
+		return counted{p}
+	default:
+		p.succeeded(ctx, now, slow, true)
+	}
+	return nil
 }
 
-// probe runs a call in the half-open state, if it gets a slot.
-func (b *Breaker) probe(ctx context.Context, c call, p *phase) error {
-	outer := probeOf(ctx)
-	slot, ok := p.trial.admit(b.now(), outer)
-	if !ok {
-		if p.trial.admitNested(outer) {
-			return c.next(ctx)
-		}
-		return b.refuse(ctx, c, 0)
+// unansweredFor returns how long an attempt had waited when it timed out, or 0.
+func unansweredFor(ctx context.Context, err error, took time.Duration) time.Duration {
+	if e, ok := as[*Error](err); ok && e.timedOutAfter > 0 {
+		return e.timedOutAfter
 	}
-	release, granted := b.claim(ctx, slot.lease)
-	if !granted {
-		p.trial.finish(slot, b.now(), Neutral)
-		return b.refuse(ctx, c, 0)
+	if ended(ctx) != nil {
+		return took
 	}
-	defer release()
-	outcome := Neutral // stays so if fn panics
-	defer func() {
-		now := b.now()
-		switch p.trial.finish(slot, now, outcome) {
-		case StateClosed:
-			b.conclude(ctx, p, b.closed())
-		case StateOpen:
-			b.conclude(ctx, p, b.opened(p, now))
-		}
-	}()
-
-	start := b.now()
-	err := c.next(withProbe(ctx, slot))
-	took := b.now() - start
-	outcome = judge(ctx, err, took, b.cfg.FairTime)
-	if outcome == Success && b.slow(took) {
-		outcome = Failure
-	}
-	return err
+	return 0
 }
 
-func (b *Breaker) refuse(ctx context.Context, c call, retryAfter time.Duration) error {
-	if b.cfg.ObserveOnly {
-		c.reporter().emit(ctx, Event{Kind: EventWouldRefuse, Reason: label(ErrBreakerOpen)})
-		return c.next(ctx)
+func (b *Breaker) settleProbe(ctx context.Context, permit breakerPermit, now time.Duration, outcome Outcome, slow bool) {
+	defer permit.probe.unclaim()
+	result := circuit.Undecided
+	if outcome == Success && !slow {
+		result = circuit.Passed
+	} else if outcome != Neutral {
+		result = circuit.Failed
 	}
-	return c.refuse(ctx, &Error{Reason: ErrBreakerOpen, RetryAfter: max(retryAfter, 0)})
+	switch p := permit.phase; p.trial.Finish(permit.probe.Probe, now, result) {
+	case circuit.Passed:
+		b.conclude(ctx, p, b.closed())
+	case circuit.Failed:
+		b.conclude(ctx, p, b.opened(p, now, reasonProbeFailed))
+	}
 }
 
-// State returns where the breaker stands now.
-func (b *Breaker) State() State { return b.current(context.Background()).state }
-
-// ForceOpen refuses every call until [Breaker.Reset] or [Breaker.ForceClosed].
-// Like them, it acts on this breaker alone, whatever its [Fleet] decides.
-func (b *Breaker) ForceOpen() {
-	b.move(context.Background(), nil, &phase{state: StateOpen, forced: true})
+// succeeded counts a success in a closed phase. It is not complete if its result
+// is still to be read.
+func (p *phase) succeeded(ctx context.Context, now time.Duration, slow, complete bool) {
+	b := p.breaker
+	if complete {
+		b.doubt.Clear()
+	}
+	if cfg := b.cfg.Load(); cfg.outageOnly {
+		b.outage.Succeeded(now, complete)
+	} else if slow || !p.window.AddQuickly(now) {
+		p.trip(ctx, now, cfg.trips(p.window.Add(now, false, slow)))
+	}
 }
 
-// ForceClosed admits every call until [Breaker.Reset] or [Breaker.ForceOpen].
-func (b *Breaker) ForceClosed() {
-	b.move(context.Background(), nil, &phase{state: StateClosed, forced: true})
+func (p *phase) failed(ctx context.Context, now time.Duration, slow bool, f circuit.Failure) {
+	b := p.breaker
+	if cfg := b.cfg.Load(); !cfg.outageOnly {
+		p.trip(ctx, now, cfg.trips(p.window.Add(now, true, slow)))
+	} else if p == b.phase.Load() && b.outage.Failed(now, f, cfg.Window, cfg.ProbeTimeout) {
+		p.trip(ctx, now, reasonOutage)
+	}
 }
 
-// Reset ends any forcing, and closes the breaker with a clean window. One in a
-// [Fleet] that is open or forced takes the fleet's state instead.
-func (b *Breaker) Reset() {
+// trip opens the breaker, if there is a reason to.
+func (p *phase) trip(ctx context.Context, now time.Duration, reason string) {
+	if reason != "" {
+		p.breaker.conclude(ctx, p, p.breaker.opened(p, now, reason))
+	}
+}
+
+// An answered result of Open counts when it ends, and a counted one has already
+// counted as a success.
+type (
+	answered struct{ *phase }
+	counted  struct{ *phase }
+)
+
+func (answered) lease() {}
+func (counted) lease()  {}
+
+func (r answered) resultEnded(ctx context.Context, err error) {
+	if err == nil {
+		r.succeeded(ctx, r.breaker.now(), false, true)
+	} else {
+		r.failedLate(ctx, err)
+	}
+}
+
+func (r counted) resultEnded(ctx context.Context, err error) {
+	if b := r.breaker; err == nil {
+		b.doubt.Clear()
+		b.outage.Succeeded(b.now(), true)
+	} else {
+		r.failedLate(ctx, err)
+	}
+}
+
+func (p *phase) failedLate(ctx context.Context, err error) {
+	f := circuit.Failure{Late: true}
+	if errors.Is(err, ErrTimeout) {
+		f.TimedOut = p.breaker.cfg.Load().attemptTime
+	}
+	p.breaker.doubt.Raise()
+	p.failed(ctx, p.breaker.now(), false, f)
+}
+
+func (b *Breaker) revoked(ctx context.Context, s *scope) *Error {
+	p, left := b.current(ctx)
+	if cfg := b.cfg.Load(); cfg.ObserveOnly || cfg.Disabled ||
+		p.state == StateClosed || p.state == StateHalfOpen && p.trial.Runs(s.probe) {
+		return nil
+	}
+	return &Error{Reason: ErrBreakerOpen, RetryAfter: left, revokedBy: b}
+}
+
+func (b *Breaker) onRevoke(wake func()) (stop func()) {
 	b.mu.Lock()
-	b.enter(b.fresh())
-	b.mu.Unlock()
-	b.announce(context.Background())
-}
-
-// current returns the phase, after following the fleet and ending an open phase
-// whose time is up.
-func (b *Breaker) current(ctx context.Context) *phase {
-	if b.cfg.Fleet != nil {
-		b.follow(ctx)
+	defer b.mu.Unlock()
+	if b.waiters == nil {
+		b.waiters = make(map[*func()]struct{})
 	}
-	p := b.phase.Load()
-	if p.state != StateOpen || p.forced || b.now()-p.openedAt < p.openFor {
-		return p
-	}
-	halfOpen := *p
-	halfOpen.state, halfOpen.trial = StateHalfOpen, newTrial(&b.cfg)
-	b.move(ctx, p, &halfOpen)
-	return b.phase.Load()
-}
-
-func (b *Breaker) closed() *phase {
-	return &phase{state: StateClosed, window: window.New(b.cfg.Window)}
-}
-
-func (b *Breaker) opened(from *phase, now time.Duration) *phase {
-	downSince := from.downSince
-	if from.state == StateClosed {
-		downSince = now
-	}
-	return &phase{
-		state:     StateOpen,
-		downSince: downSince,
-		openedAt:  now,
-		openFor:   b.cfg.cooldown(from.openFor, now-downSince),
+	b.waiters[&wake] = struct{}{}
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		delete(b.waiters, &wake)
 	}
 }
-
-func (b *Breaker) now() time.Duration { return time.Since(b.born) }
-
-func (b *Breaker) slow(took time.Duration) bool { return b.cfg.SlowCall > 0 && took >= b.cfg.SlowCall }

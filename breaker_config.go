@@ -5,10 +5,17 @@ import (
 	"errors"
 	"time"
 
+	"github.com/brace-go/brace/internal/circuit"
 	"github.com/brace-go/brace/internal/window"
 )
 
 // BreakerConfig configures a [Breaker], which opens when any of its rules says so.
+//
+// In [New], while no rule and no MinCalls is set, it has one other rule instead:
+// it opens only on an outage, so that one failing shard does not cost the calls to
+// the rest. An outage is at least 10 requests that fail with no success between
+// them, over at least 400 ms; and ten times as many as have lately been failing in
+// a row. Retries do not count as further requests.
 type BreakerConfig struct {
 	// Window is how far back the rules look. Default 10 s.
 	Window time.Duration `json:"window" yaml:"window"`
@@ -17,9 +24,7 @@ type BreakerConfig struct {
 	// MinCalls is how many calls the window needs before a rate counts. Default 10.
 	MinCalls int `json:"min_calls" yaml:"min_calls"`
 	// ConsecutiveFailures opens at this many failures in a row. Default: 10, or
-	// MinCalls if that is more, while traffic is too thin for FailureRate. With
-	// [New]'s own open times, also if they span 400 ms and the window has at most
-	// 500 calls.
+	// MinCalls if that is more, while traffic is too thin for FailureRate.
 	ConsecutiveFailures int `json:"consecutive_failures" yaml:"consecutive_failures"`
 	// FailureCount opens at this many failures in the window. Default: off.
 	FailureCount int `json:"failure_count" yaml:"failure_count"`
@@ -56,36 +61,40 @@ type BreakerConfig struct {
 	// Fleet shares openings and the probe with the service's other instances. It
 	// rules out Probes above 1, ProbeShare and a [Group]. Default: none.
 	Fleet Fleet `json:"-" yaml:"-"`
-	// OnStateChange is told of each change, in order, with no lock held.
+	// OnStateChange is told of each change, in order, with no lock held. It runs on
+	// the goroutine of a call, which delivers two changes at most; if it is so slow
+	// that more are waiting, later calls deliver those.
 	OnStateChange func(from, to State) `json:"-" yaml:"-"`
 	// ObserveOnly changes state and reports as usual, but refuses nothing.
 	ObserveOnly bool `json:"observe_only" yaml:"observe_only"`
 	// Disabled passes every call straight through.
 	Disabled bool `json:"disabled" yaml:"disabled"`
 
-	selfTuned bool // New's open times: see cooldown.go
+	// New sets these.
+	selfTuned, outageOnly bool
+	attemptTime           time.Duration
 }
 
 // Validate reports each field that is out of range.
 func (c BreakerConfig) Validate() error {
 	return errors.Join(
-		want(c.Window >= 0 && c.Window <= 24*time.Hour, "BreakerConfig.Window", c.Window, "0 (the default) to 24h"),
-		share("BreakerConfig.FailureRate", c.FailureRate),
-		notNegative("BreakerConfig.MinCalls", c.MinCalls),
-		notNegative("BreakerConfig.ConsecutiveFailures", c.ConsecutiveFailures),
-		notNegative("BreakerConfig.FailureCount", c.FailureCount),
-		notNegative("BreakerConfig.SlowCall", c.SlowCall),
-		share("BreakerConfig.SlowCallRate", c.SlowCallRate),
-		want(c.SlowCallRate == 0 || c.SlowCall != 0, "BreakerConfig.SlowCall", c.SlowCall, "more than 0 when SlowCallRate is set"),
-		want(!c.DisableFailureRate || c.ConsecutiveFailures != 0 || c.FailureCount != 0 || c.SlowCall != 0,
+		check.Want(c.Window >= 0 && c.Window <= 24*time.Hour, "BreakerConfig.Window", c.Window, "0 (the default) to 24h"),
+		check.Share("BreakerConfig.FailureRate", c.FailureRate),
+		check.Count("BreakerConfig.MinCalls", c.MinCalls),
+		check.Count("BreakerConfig.ConsecutiveFailures", c.ConsecutiveFailures),
+		check.Count("BreakerConfig.FailureCount", c.FailureCount),
+		check.TimeLimit("BreakerConfig.SlowCall", c.SlowCall),
+		check.Share("BreakerConfig.SlowCallRate", c.SlowCallRate),
+		check.Want(c.SlowCallRate == 0 || c.SlowCall != 0, "BreakerConfig.SlowCall", c.SlowCall, "more than 0 when SlowCallRate is set"),
+		check.Want(!c.DisableFailureRate || c.ConsecutiveFailures != 0 || c.FailureCount != 0 || c.SlowCall != 0,
 			"BreakerConfig.DisableFailureRate", true, "ConsecutiveFailures, FailureCount or SlowCall set with it"),
-		notNegative("BreakerConfig.FairTime", c.FairTime),
-		notNegative("BreakerConfig.OpenFor", c.OpenFor),
-		notNegative("BreakerConfig.MaxOpenFor", c.MaxOpenFor),
-		atMost("BreakerConfig.OpenFor", c.OpenFor, "MaxOpenFor", c.MaxOpenFor),
-		want(c.Probes >= 0 && c.Probes <= maxProbes, "BreakerConfig.Probes", c.Probes, "0 (the default) to 1,000"),
-		share("BreakerConfig.ProbeShare", c.ProbeShare),
-		notNegative("BreakerConfig.ProbeTimeout", c.ProbeTimeout),
+		check.Duration("BreakerConfig.FairTime", c.FairTime),
+		check.Duration("BreakerConfig.OpenFor", c.OpenFor),
+		check.Duration("BreakerConfig.MaxOpenFor", c.MaxOpenFor),
+		check.AtMost("BreakerConfig.OpenFor", c.OpenFor, "MaxOpenFor", c.MaxOpenFor),
+		check.Want(c.Probes >= 0 && c.Probes <= maxProbes, "BreakerConfig.Probes", c.Probes, "0 (the default) to 1,000"),
+		check.Share("BreakerConfig.ProbeShare", c.ProbeShare),
+		check.TimeLimit("BreakerConfig.ProbeTimeout", c.ProbeTimeout),
 		c.validateFleet(),
 	)
 }
@@ -97,7 +106,7 @@ const (
 	maxProbes       = 1000
 )
 
-func (c BreakerConfig) withDefaults() BreakerConfig {
+func (c BreakerConfig) withDefaults() *BreakerConfig {
 	c.Window = cmp.Or(c.Window, 10*time.Second)
 	c.FailureRate = cmp.Or(c.FailureRate, 0.5)
 	c.MinCalls = cmp.Or(c.MinCalls, 10)
@@ -110,33 +119,51 @@ func (c BreakerConfig) withDefaults() BreakerConfig {
 	}
 	c.Probes = cmp.Or(c.Probes, 1)
 	c.ProbeTimeout = cmp.Or(c.ProbeTimeout, 30*time.Second)
-	return c
+	return &c
 }
 
-// trips reports whether a closed breaker with this window should open.
-func (c *BreakerConfig) trips(w window.Summary) bool {
+func (c *BreakerConfig) hasRule() bool {
+	return c.FailureRate != 0 || c.MinCalls != 0 || c.ConsecutiveFailures != 0 || c.FailureCount != 0 || c.SlowCall != 0
+}
+
+// trips returns the rule by which a closed breaker with this window opens, or "".
+func (c *BreakerConfig) trips(w window.Summary) string {
 	enough := w.Calls >= int64(c.MinCalls)
 	switch {
-	case c.ConsecutiveFailures > 0 && w.Streak >= int64(c.ConsecutiveFailures),
-		c.FailureCount > 0 && w.Failed >= int64(c.FailureCount),
-		enough && reaches(w.Slow, w.Calls, c.SlowCallRate):
-		return true
+	case c.ConsecutiveFailures > 0 && w.Streak >= int64(c.ConsecutiveFailures):
+		return reasonStreak
+	case c.FailureCount > 0 && w.Failed >= int64(c.FailureCount):
+		return reasonFailureCount
+	case enough && reaches(w.Slow, w.Calls, c.SlowCallRate):
+		return reasonSlowCalls
 	case c.DisableFailureRate:
-		return false
-	case enough:
-		return reaches(w.Failed, w.Calls, c.FailureRate) || c.quietClientSeesOutage(w)
-	default:
-		return c.defaultStreakReached(w)
+	case enough && reaches(w.Failed, w.Calls, c.FailureRate):
+		return reasonFailureRate
+	case !enough && c.ConsecutiveFailures == 0 && w.Streak >= int64(max(defaultStreak, c.MinCalls)):
+		return reasonStreak
 	}
+	return ""
 }
 
-func (c *BreakerConfig) defaultStreakReached(w window.Summary) bool {
-	return c.ConsecutiveFailures == 0 && w.Streak >= int64(max(defaultStreak, c.MinCalls))
+func (c *BreakerConfig) trialRules() circuit.Rules {
+	return circuit.Rules{Probes: c.Probes, Share: c.ProbeShare, FailureRate: c.FailureRate, Lease: c.ProbeTimeout}
+}
+
+// cooldown returns how long a breaker stays open. It last stayed open for
+// previous, and first opened downFor ago; both are 0 if it was closed.
+func (c *BreakerConfig) cooldown(previous, downFor time.Duration) time.Duration {
+	if !c.selfTuned {
+		return min(max(times(previous, 2), c.OpenFor), c.MaxOpenFor)
+	}
+	// Doubling can sleep through as much good time as the outage lasted. A
+	// sixteenth bounds that loss, and the jitter keeps instances out of step.
+	d := min(max(downFor/16, time.Second), defaultOpenFor)
+	return between(d*7/10, d)
 }
 
 // fairTimeOf returns the default FairTime for attempts that take at most attempt.
 func fairTimeOf(attempt time.Duration) time.Duration { return min(defaultFairTime, attempt/2) }
 
-func reaches[N int | int64](part, whole N, rate float64) bool {
+func reaches(part, whole int64, rate float64) bool {
 	return float64(part)/float64(whole) >= rate
 }

@@ -298,7 +298,7 @@ func TestOpenTimeGrowsAndStartsAfreshAfterRecovery(t *testing.T) {
 func TestDefaultOpenTimeGrowsFromASecondToThirty(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dep := newDependency(t, brace.Config{Retry: brace.RetryConfig{Disabled: true}})
-		repeat(t.Context(), 10, dep, fail)
+		repeat(t.Context(), 10, dep, taking(50*ms, errBoom))
 		var waits []time.Duration
 		for start := time.Now(); time.Since(start) < time.Hour; {
 			waits = append(waits, details(t, dep.Do(t.Context(), explode)).RetryAfter)

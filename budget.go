@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/brace-go/brace/internal/validate"
 )
 
 // BudgetConfig configures a [Budget].
@@ -24,21 +26,24 @@ type BudgetConfig struct {
 // Validate reports each field that is out of range.
 func (c BudgetConfig) Validate() error {
 	return errors.Join(
-		share("BudgetConfig.Ratio", c.Ratio),
-		want(c.Reserve >= 0 && c.Reserve <= 1e6, "BudgetConfig.Reserve", c.Reserve, "0 (the default) to 1,000,000"),
+		check.Share("BudgetConfig.Ratio", c.Ratio),
+		check.Want(c.Reserve >= 0 && c.Reserve <= 1e6, "BudgetConfig.Reserve", c.Reserve, "0 (the default) to 1,000,000"),
 	)
 }
 
 // A Budget keeps retries, or hedges, to a share of the successful calls, so
 // that they dry up when they would only add to an outage. Policies can share one.
 type Budget struct {
-	earned, reserve, full int64 // in units of oneRetry
-	unlimited             bool
-
+	terms   atomic.Pointer[budgetTerms]
 	balance atomic.Int64
 
 	mu       sync.Mutex // held to refill and spend
 	refilled time.Time
+}
+
+type budgetTerms struct {
+	earned, reserve, full int64 // in units of oneRetry
+	unlimited             bool
 }
 
 const (
@@ -49,37 +54,50 @@ const (
 // NewBudget returns a budget that starts with its reserve. It panics if cfg is
 // not valid.
 func NewBudget(cfg BudgetConfig) *Budget {
-	must(cfg.Validate())
-	b := &Budget{
-		earned:    int64(math.Ceil(cmp.Or(cfg.Ratio, 0.2) * oneRetry)),
-		reserve:   int64(cmp.Or(cfg.Reserve, 10)) * oneRetry,
-		unlimited: cfg.Unlimited,
-	}
-	b.full = 10 * b.reserve
-	b.balance.Store(b.reserve)
+	validate.Must(cfg.Validate())
+	b := new(Budget)
+	b.update(cfg)
+	b.balance.Store(b.terms.Load().reserve)
 	return b
+}
+
+// update keeps the balance, as far as the new terms let it be saved.
+func (b *Budget) update(cfg BudgetConfig) {
+	reserve := int64(cmp.Or(cfg.Reserve, 10)) * oneRetry
+	terms := &budgetTerms{int64(math.Ceil(cmp.Or(cfg.Ratio, 0.2) * oneRetry)), reserve, 10 * reserve, cfg.Unlimited}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.terms.Store(terms)
+	b.balance.Add(min(terms.full-b.balance.Load(), 0))
 }
 
 // Left returns how many retries the budget would allow now, or -1 if it is
 // unlimited.
 func (b *Budget) Left() int {
-	if b.unlimited {
+	if b.terms.Load().unlimited {
 		return -1
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return int(min(b.refill(), b.full) / oneRetry)
+	return int(min(b.refill(), b.terms.Load().full) / oneRetry)
 }
 
 // earn only reads while the budget is full, as it is on a healthy dependency.
 func (b *Budget) earn() {
-	if b.balance.Load() < b.full {
-		b.balance.Add(b.earned)
+	if t := b.terms.Load(); b.balance.Load() < t.full {
+		b.balance.Add(t.earned)
+	}
+}
+
+// refund takes back a spend that bought nothing.
+func (b *Budget) refund() {
+	if !b.terms.Load().unlimited {
+		b.balance.Add(oneRetry)
 	}
 }
 
 func (b *Budget) spend() bool {
-	if b.unlimited {
+	if b.terms.Load().unlimited {
 		return true
 	}
 	b.mu.Lock()
@@ -93,9 +111,9 @@ func (b *Budget) spend() bool {
 
 // refill grows the reserve back for the time passed, and returns the balance.
 func (b *Budget) refill() int64 {
-	now := time.Now()
+	now, reserve := time.Now(), b.terms.Load().reserve
 	passed := min(max(now.Sub(b.refilled), 0), reserveRefill)
 	b.refilled = now
-	grown := int64(float64(b.reserve) * float64(passed) / float64(reserveRefill))
-	return b.balance.Add(max(min(grown, b.reserve-b.balance.Load()), 0))
+	grown := int64(float64(reserve) * float64(passed) / float64(reserveRefill))
+	return b.balance.Add(max(min(grown, reserve-b.balance.Load()), 0))
 }

@@ -1,11 +1,13 @@
 package brace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
-	"github.com/brace-go/brace/internal/semaphore"
+	"github.com/brace-go/brace/internal/queue"
+	"github.com/brace-go/brace/internal/validate"
 )
 
 // BulkheadConfig configures a [Bulkhead].
@@ -13,19 +15,22 @@ type BulkheadConfig struct {
 	// MaxConcurrent is how many calls may run at once. Required, except in
 	// [New], where the default is no fixed cap.
 	MaxConcurrent int `json:"max_concurrent" yaml:"max_concurrent"`
-	// MaxQueue is how many more may wait, first in, first out. Default none.
+	// MaxQueue is how many more may wait: by [Priority], then by tenant in turn, then
+	// first in, first out. In a full queue, a call pushes out one of lower priority or
+	// of a busier tenant. Default none.
 	MaxQueue int `json:"max_queue" yaml:"max_queue"`
-	// MaxWait is how long one may wait. Default: until its context ends.
+	// MaxWait is how long one may wait. Default: until its context ends. Neither it
+	// nor MaxQueue binds a [Patient] call.
 	MaxWait time.Duration `json:"max_wait" yaml:"max_wait"`
 }
 
 // Validate reports each field that is out of range.
 func (c BulkheadConfig) Validate() error {
 	return errors.Join(
-		want(c.MaxConcurrent > 0, "BulkheadConfig.MaxConcurrent", c.MaxConcurrent, "1 or more"),
-		notNegative("BulkheadConfig.MaxQueue", c.MaxQueue),
-		notNegative("BulkheadConfig.MaxWait", c.MaxWait),
-		want(c.MaxWait <= 0 || c.MaxQueue != 0, "BulkheadConfig.MaxQueue", c.MaxQueue, "1 or more when MaxWait is set"),
+		check.Want(c.MaxConcurrent > 0, "BulkheadConfig.MaxConcurrent", c.MaxConcurrent, "1 or more"),
+		check.Count("BulkheadConfig.MaxQueue", c.MaxQueue),
+		check.Duration("BulkheadConfig.MaxWait", c.MaxWait),
+		check.Want(c.MaxWait <= 0 || c.MaxQueue != 0, "BulkheadConfig.MaxQueue", c.MaxQueue, "1 or more when MaxWait is set"),
 	)
 }
 
@@ -33,56 +38,63 @@ func (c BulkheadConfig) Validate() error {
 // cannot hold all of a service's goroutines and connections.
 type Bulkhead struct {
 	cfg     BulkheadConfig
-	permits *semaphore.Semaphore
-	release func() // permits.Release, bound once so that a call need not allocate it
+	permits *queue.Semaphore
 }
 
 // NewBulkhead returns a bulkhead. It panics if cfg is not valid.
 func NewBulkhead(cfg BulkheadConfig) *Bulkhead {
-	must(cfg.Validate())
-	permits := semaphore.New(cfg.MaxConcurrent, cfg.MaxQueue)
-	return &Bulkhead{cfg: cfg, permits: permits, release: permits.Release}
+	validate.Must(cfg.Validate())
+	return &Bulkhead{cfg, queue.NewSemaphore(cfg.MaxConcurrent)}
+}
+
+// with returns a bulkhead of new settings that shares b's permits. b may be nil.
+func (b *Bulkhead) with(cfg BulkheadConfig) *Bulkhead {
+	if b == nil {
+		return NewBulkhead(cfg)
+	}
+	b.permits.Resize(cfg.MaxConcurrent)
+	return &Bulkhead{cfg, b.permits}
 }
 
 // Do runs fn while holding a permit, or fails with [ErrBulkheadFull]. If the
 // context ended in the queue, the error matches the context's too.
 func (b *Bulkhead) Do(ctx context.Context, fn func(context.Context) error) error {
-	return b.run(ctx, call{fn: fn, scope: scopeOf(ctx)}) // begin, which is not inlined
+	return do(ctx, b, fn)
 }
 
-func (b *Bulkhead) run(ctx context.Context, c call) error {
-	switch {
-	case !b.permits.TryAcquire():
-		return b.runQueued(ctx, c)
-	case c.scope.hold == nil:
-		defer b.permits.Release() // what returnPermit would do, two calls sooner
-	default:
-		defer c.returnPermit(b.release)
+func (b *Bulkhead) run(ctx context.Context, c call) (trace, error) { return pass(ctx, c, b) }
+
+func (b *Bulkhead) admit(ctx context.Context, a attempt) (struct{}, admission) {
+	if b.permits.TryAcquire() {
+		return struct{}{}, admission{}
 	}
-	return c.next(ctx)
+	var limit time.Duration
+	if b.cfg.MaxQueue > 0 {
+		limit = cmp.Or(b.cfg.MaxWait, forever)
+	}
+	waited, ok := a.wait(ctx, a.mayWait(ctx, limit), func(ctx context.Context) bool {
+		return b.permits.Acquire(ctx, a.class(), b.cfg.MaxQueue)
+	})
+	if !ok {
+		return struct{}{}, admission{refusal: &Error{Reason: ErrBulkheadFull, Err: ended(ctx)}, waited: waited}
+	}
+	return struct{}{}, admission{waited: waited}
 }
 
-func (b *Bulkhead) runQueued(ctx context.Context, c call) error {
-	if b.cfg.MaxQueue == 0 {
-		return c.refuse(ctx, &Error{Reason: ErrBulkheadFull})
+func (b *Bulkhead) settle(_ context.Context, _ struct{}, o outcome) lease {
+	if o.lasting {
+		return heldPermit{b.permits}
 	}
-	start := time.Now()
-	if !b.wait(ctx) {
-		return c.refuse(ctx, &Error{Reason: ErrBulkheadFull, Err: ctx.Err()})
-	}
-	defer c.returnPermit(b.release)
-	c.reporter().emit(ctx, Event{Kind: EventQueued, Duration: time.Since(start)})
-	return c.nextAfterWait(ctx)
+	b.permits.Release()
+	return nil
 }
 
-func (b *Bulkhead) wait(ctx context.Context) bool {
-	if b.cfg.MaxWait > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, b.cfg.MaxWait)
-		defer cancel()
-	}
-	return b.permits.Acquire(ctx)
-}
+func (*Bulkhead) observesOnly() bool { return false }
+
+type heldPermit struct{ permits *queue.Semaphore }
+
+func (heldPermit) lease()  {}
+func (p heldPermit) free() { p.permits.Release() }
 
 // Usage is how full a [Bulkhead] or an [AdaptiveLimit] is.
 type Usage struct {
@@ -93,6 +105,8 @@ type Usage struct {
 
 // Usage returns how full the bulkhead is now.
 func (b *Bulkhead) Usage() Usage {
-	held, waiting := b.permits.Usage()
-	return Usage{InUse: held, Waiting: waiting, Limit: b.cfg.MaxConcurrent}
+	held, waiting, limit := b.permits.Usage()
+	return Usage{InUse: held, Waiting: waiting, Limit: limit}
 }
+
+func (b *Bulkhead) describe(s *Stats) { s.Bulkhead = b.Usage() }

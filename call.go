@@ -6,131 +6,174 @@ import (
 	"time"
 )
 
-// A call is one Do on its way through a chain. It is passed by value, and four
+// A call is one Do on its way in through a chain. It is passed by value, and four
 // words keep it in registers.
 type call struct {
-	at        *link // the running layer; nil if it is used alone
-	fn        func(context.Context) error
-	scope     *scope
-	swallowed *error // where a Fallback leaves the error that it hid; may be nil
+	at    *link // the running layer; nil if that is used alone
+	fn    func(context.Context) error
+	scope *scope // always that of the context that goes with the call
+	route *route
 }
 
-func begin(ctx context.Context, fn func(context.Context) error) call {
-	return call{fn: fn, scope: scopeOf(ctx)}
+// A trace is what an attempt brings back out, beside its error.
+type trace struct {
+	waited time.Duration // in queues
+	keyed  *scope        // where a key was generated, if one was
+	hidden error         // what a Fallback swallowed
 }
 
-// through runs all of ch, then fn.
-func (c call) through(ctx context.Context, ch chain) error {
-	if len(ch) == 0 {
-		return c.next(ctx)
+// do is Do for every built-in policy.
+func do(ctx context.Context, l layer, fn func(context.Context) error) error {
+	ctx, s := begin(ctx)
+	_, err := s.start(ctx, l, fn)
+	return err
+}
+
+// begin returns the scope of a new call, which is most often the caller's own.
+func begin(ctx context.Context) (context.Context, *scope) {
+	s := scopeOf(ctx)
+	if s == &emptyScope || s.own == (own{}) && !s.key.bound() && !s.patient {
+		return ctx, s
 	}
-	c.at = &ch[0]
-	return c.at.layer.run(ctx, c)
+	s = s.under(ctx)
+	s.begin()
+	return s, s
+}
+
+// begin turns a copy of the caller's scope into that of a new call.
+//
+// A call that a user's policy makes is taken to be the call that the policy was
+// given, since it nearly always is. A key is too dangerous to share on a guess,
+// so the new call gets it only on reaching the policy's fn: see [wrapped].
+func (s *scope) begin() {
+	if s.key.bound() {
+		s.key.state = keyInherited
+	}
+	if s.madeKey = ""; !s.wrapped.underWay() || s.hold.isKeeping() {
+		s.own = own{}
+	}
+	if s.patient && s.giveUpAt.IsZero() {
+		s.giveUpAt = time.Now().Add(maxPatience)
+	}
+}
+
+// start runs a call that has begun in s.
+func (s *scope) start(ctx context.Context, l layer, fn func(context.Context) error) (trace, error) {
+	t, err := l.run(ctx, call{fn: fn, scope: s, route: s.route})
+	if s.atMostOnce {
+		err = unrepeatable(err) // A Retry around this call cannot see its scope.
+	}
+	return t, err
 }
 
 // next runs the layers inside the running one, then fn.
-func (c call) next(ctx context.Context) error {
-	if c.at != nil && c.at.inner != nil {
-		c.at = c.at.inner
-		return c.at.layer.run(ctx, c)
-	}
-	if err := ctx.Err(); err != nil {
-		return c.refuse(ctx, &Error{Reason: err})
-	}
-	if err := c.fn(ctx); err != nil {
-		return c.failed(err)
-	}
-	return nil
-}
-
-// nextAfterWait is next for a layer that made the call wait. A breaker further
-// out would take the wait for time that the attempt had.
-func (c call) nextAfterWait(ctx context.Context) error {
-	start := time.Now()
-	err := c.next(ctx)
-	v := VerdictOf(err)
-	if v.Outcome != Failure || errors.Is(ctx.Err(), context.Canceled) {
-		return err
-	}
-	for at := c.at; at != nil; at = at.outer {
-		if b, ok := at.layer.(*Breaker); ok && judge(ctx, err, time.Since(start), b.cfg.FairTime) == Neutral {
-			v.Outcome = Neutral
-			return Mark(err, v)
+func (c call) next(ctx context.Context) (trace, error) {
+	if c.at != nil {
+		if inner := c.at.inner.Load(); inner != nil {
+			c.at = inner
+			return inner.layer.run(ctx, c)
 		}
 	}
-	return err
+	return c.invoke(ctx)
 }
 
-// failed takes in an error from fn.
-func (c call) failed(err error) error {
-	err = c.doubtNested(err)
-	if c.scope.watch != nil && VerdictOf(err).GaveUp {
+// from runs the chain that starts at head, then fn.
+func (c call) from(ctx context.Context, head *link) (trace, error) {
+	if head == nil {
+		return c.invoke(ctx)
+	}
+	c.at = head
+	return head.layer.run(ctx, c)
+}
+
+// enter runs d's chain, then the layers inside the running one.
+func (c call) enter(ctx context.Context, d *Dependency) (trace, error) {
+	if c.at != nil && c.at.inner.Load() != nil {
+		return wrapper{d}.run(ctx, c) // d's own links cannot lead on into this chain.
+	}
+	return c.from(ctx, d.head)
+}
+
+// in moves the call into s, a changed copy of its scope.
+func (c call) in(s *scope) (context.Context, call) {
+	c.scope = s
+	return s, c
+}
+
+// invoke runs fn.
+func (c call) invoke(ctx context.Context) (t trace, err error) {
+	if err := ctx.Err(); err != nil {
+		return t, c.refuse(ctx, &Error{Reason: err})
+	}
+	if c.scope.wantsRoute && c.scope.route != c.route {
+		ctx, c = c.in(c.scope.under(ctx))
+		c.scope.route = c.route
+	}
+	err = c.fn(ctx)
+	if c.scope.wrapped != nil {
+		if t, ok := c.scope.wrapped.passedOn(err); ok {
+			return t, err // fn was the rest of this call, and has vetted its error.
+		}
+	}
+	if err != nil {
+		err = c.vet(ctx, err)
+	}
+	return t, err
+}
+
+// vet takes in an error from fn, and withdraws what its marks say of other calls.
+func (c call) vet(ctx context.Context, err error) error {
+	v := VerdictOf(err)
+	if v.GaveUp {
 		c.scope.watch.noteGiveUp()
 	}
-	if c.scope.atMostOnce && !passed[*Retry](c) {
-		return unrepeatable(err) // for a Retry around this call, which cannot see the scope
+	if v == (Verdict{}) {
+		return err
+	}
+	// An errgroup cancels its calls with one's error, and net/http returns that.
+	if cause := context.Cause(ctx); cause != nil && errors.Is(err, cause) && !errors.Is(ctx.Err(), cause) {
+		if v == VerdictOf(cause) {
+			v = Verdict{Retry: v.Retry}
+		}
+		v.NotSent = false
+		return Mark(err, v)
+	}
+	// That a nested call was not sent says nothing of what fn did before it. But
+	// nameless policies that are nested by hand are taken for one call, except under
+	// AtMostOnce, where a wrong guess would repeat a write.
+	if !v.NotSent {
+		return err
+	}
+	if nested, ok := as[*Error](err); ok && (nested.Dependency != "" || c.reporter() != nil || c.scope.atMostOnce) {
+		return maybeSent(err)
 	}
 	return err
-}
-
-// doubtNested withdraws NotSent if it speaks of a call nested in fn, which says
-// nothing of what fn did before. Nameless policies nested by hand are one call,
-// unless a wrong guess could repeat an AtMostOnce write.
-func (c call) doubtNested(err error) error {
-	if !NotSent(err) {
-		return err
-	}
-	nested, ok := as[*Error](err)
-	if !ok || nested.Dependency == "" && c.reporter() == nil && !c.scope.atMostOnce {
-		return err
-	}
-	return maybeSent(err)
-}
-
-// passed reports whether the call has come through a layer of type L. If not,
-// what such a layer left in the scope belongs to an enclosing call.
-func passed[L layer](c call) bool {
-	for at := c.at; at != nil && at.outer != nil; at = at.outer {
-		switch at.outer.layer.(type) {
-		case *groupKey, L: // a group's member has a layer of each type
-			return true
-		}
-	}
-	return false
-}
-
-// rescope changes the scope for the layers inside and for fn.
-func (c call) rescope(ctx context.Context, s scope) (context.Context, call) {
-	c.scope = &s
-	return context.WithValue(ctx, scopeKey{}, c.scope), c
 }
 
 func (c call) reporter() *reporter {
-	if c.at == nil {
-		return nil
+	if c.at != nil && c.at.reporter != nil {
+		return c.at.reporter
 	}
-	return c.at.reporter
+	return c.scope.reporter
 }
 
 // refuse completes and reports e as a refusal: fn did not run.
 func (c call) refuse(ctx context.Context, e *Error) error {
-	e.Dependency = c.reporter().name()
-	e.verdict = Verdict{Outcome: Neutral, NotSent: true, Retry: e.verdict.Retry, RetryAfter: e.RetryAfter}
-	c.reporter().emit(ctx, Event{Kind: EventRefusal, Reason: label(e.Reason), Err: e})
+	r := c.reporter()
+	e.Dependency = r.name()
+	e.judge(Verdict{Outcome: Neutral, NotSent: true, Retry: e.verdict.Retry, RetryAfter: e.RetryAfter})
+	// Hedge reports a copy that was not sent, and a patient call only goes back to wait.
+	if r != nil && !c.scope.hedge && (e.revokedBy == nil || !c.scope.patient) {
+		r.emit(ctx, Event{Kind: EventRefusal, Reason: label(e.Reason), Priority: c.scope.priority, Err: e})
+	}
 	return e
 }
 
 // explain puts a reason in front of err, and keeps what err says of the call.
 func (c call) explain(reason, err error) *Error {
 	v := VerdictOf(err)
-	return &Error{
-		Dependency: c.reporter().name(),
-		Reason:     reason,
-		Err:        err,
-		Attempts:   attemptsOf(err),
-		RetryAfter: v.RetryAfter,
-		verdict:    v,
-	}
+	e := &Error{Dependency: c.reporter().name(), Reason: reason, Err: err, Attempts: attemptsOf(err), RetryAfter: v.RetryAfter}
+	return e.judge(v)
 }
 
 // ended is ctx.Err, except that it does not wait for the context's timer: a
@@ -139,8 +182,26 @@ func ended(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= 0 {
+	if timeLeft(ctx) <= 0 {
 		return context.DeadlineExceeded
 	}
 	return nil
+}
+
+func timeLeft(ctx context.Context) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return time.Until(deadline)
+	}
+	return forever
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }

@@ -3,10 +3,18 @@ package brace
 import (
 	"cmp"
 	"errors"
+	"reflect"
+	"strconv"
 	"time"
+
+	"github.com/brace-go/brace/internal/validate"
 )
 
-const defaultTimeout = 5 * time.Second
+const (
+	defaultTimeout = 5 * time.Second
+
+	check validate.Package = "brace"
+)
 
 // Config configures the standard chain. Name is required, Timeout is worth
 // setting, and the rest has safe defaults.
@@ -45,6 +53,7 @@ type Config struct {
 	Observers []Observer `json:"-" yaml:"-"`
 
 	Retry         RetryConfig         `json:"retry" yaml:"retry"`
+	RetryBudget   BudgetConfig        `json:"retry_budget" yaml:"retry_budget"` // unless Retry.Budget is set
 	Breaker       BreakerConfig       `json:"breaker" yaml:"breaker"`
 	RateLimit     RateLimitConfig     `json:"rate_limit" yaml:"rate_limit"` // default: none
 	Bulkhead      BulkheadConfig      `json:"bulkhead" yaml:"bulkhead"`     // default: no fixed cap
@@ -55,23 +64,25 @@ type Config struct {
 func (c Config) Validate() error {
 	errs := []error{
 		validateObserved("Config.Name", c.Name, "Config.Observers", c.Observers),
-		timeLimit("Config.Timeout", c.Timeout),
-		timeLimit("Config.Deadline", c.Deadline),
-		notNegative("Config.Reserve", c.Reserve),
-		notNegative("Config.MinTimeLeft", c.MinTimeLeft),
+		check.TimeLimit("Config.Timeout", c.Timeout),
+		check.TimeLimit("Config.Deadline", c.Deadline),
+		check.Duration("Config.Reserve", c.Reserve),
+		check.Duration("Config.MinTimeLeft", c.MinTimeLeft),
 		c.Retry.Validate(),
+		c.RetryBudget.Validate(),
 		c.Breaker.Validate(),
 		c.AdaptiveLimit.Validate(),
 
-		want(!c.DisableTimeout || c.Timeout == 0 && !c.adaptive(), "Config.DisableTimeout", true, "false when a timeout is set"),
-		atMost("Config.Timeout", c.Timeout, "Deadline", c.Deadline),
-		atMost("Config.MinTimeLeft", c.MinTimeLeft, "Deadline", c.Deadline),
-		atMost("Config.AdaptiveTimeout.Ceiling", c.AdaptiveTimeout.Ceiling, "Timeout", c.Timeout),
-		below("Config.Retry.BaseDelay", c.Retry.BaseDelay, "Deadline", c.Deadline),
-		below("Config.RateLimit.MaxWait", c.RateLimit.MaxWait, "Deadline", c.Deadline),
-		below("Config.Bulkhead.MaxWait", c.Bulkhead.MaxWait, "Deadline", c.Deadline),
-		below("Config.Breaker.SlowCall", c.Breaker.SlowCall, "an attempt's time", c.attemptTime()),
-		atMost("Config.Timeout", c.Timeout, "Breaker.ProbeTimeout", c.Breaker.ProbeTimeout),
+		check.Want(!c.DisableTimeout || c.Timeout == 0 && !c.adaptive(), "Config.DisableTimeout", true, "false when a timeout is set"),
+		check.Want(c.Retry.Budget == nil || c.RetryBudget == BudgetConfig{}, "Config.RetryBudget", "set", "it left out when Retry.Budget is set in code"),
+		check.AtMost("Config.Timeout", c.Timeout, "Deadline", c.Deadline),
+		check.AtMost("Config.MinTimeLeft", c.MinTimeLeft, "Deadline", c.Deadline),
+		check.AtMost("Config.AdaptiveTimeout.Ceiling", c.AdaptiveTimeout.Ceiling, "Timeout", c.Timeout),
+		check.Below("Config.Retry.BaseDelay", c.Retry.BaseDelay, "Deadline", c.Deadline),
+		check.Below("Config.RateLimit.MaxWait", c.RateLimit.MaxWait, "Deadline", c.Deadline),
+		check.Below("Config.Bulkhead.MaxWait", c.Bulkhead.MaxWait, "Deadline", c.Deadline),
+		check.Below("Config.Breaker.SlowCall", c.Breaker.SlowCall, "an attempt's time", c.attemptTime()),
+		check.AtMost("Config.Timeout", c.Timeout, "Breaker.ProbeTimeout", c.Breaker.ProbeTimeout),
 	}
 	if c.adaptive() {
 		errs = append(errs, c.withDefaults().AdaptiveTimeout.Validate())
@@ -104,6 +115,7 @@ func (c Config) withDefaults() Config {
 		c.AdaptiveTimeout.Ceiling = c.Timeout
 	}
 	c.Breaker.selfTuned = c.Breaker.OpenFor == 0 && c.Breaker.MaxOpenFor == 0
+	c.Breaker.outageOnly, c.Breaker.attemptTime = !c.Breaker.hasRule(), c.attemptTime()
 	c.AdaptiveLimit.fairTime = c.Breaker.FairTime
 	if attempt := c.attemptTime(); attempt > 0 {
 		c.AdaptiveLimit.Timeout = cmp.Or(c.AdaptiveLimit.Timeout, attempt)
@@ -115,30 +127,44 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
-// standardChain builds the layers of a valid config, outermost first.
-func (c Config) standardChain() Policy {
-	c = c.withDefaults()
-	var policies []Policy
-	if c.Deadline > 0 || c.Reserve > 0 || c.MinTimeLeft > 0 {
-		policies = append(policies, &Deadline{cmp.Or(c.Deadline, forever), c.Reserve, c.MinTimeLeft})
-	}
-	policies = append(policies,
-		&Idempotency{require: c.RequireKey, generate: c.SendKeys},
-		NewRetry(c.Retry),
-		NewBreaker(c.Breaker),
+// named gives c the name that it must have.
+func (c *Config) named(name string) error {
+	c.Name = cmp.Or(c.Name, name)
+	return check.Want(c.Name == name, "Config.Name", strconv.Quote(c.Name), strconv.Quote(name)+", or none")
+}
+
+// succeeding returns c with what only code can set taken over from old, where c
+// leaves it out.
+func (c Config) succeeding(old *Config) (Config, error) {
+	err := errors.Join(
+		c.named(old.Name),
+		check.Want(c.Breaker.Fleet == nil || sameFleet(c.Breaker.Fleet, old.Breaker.Fleet),
+			"BreakerConfig.Fleet", "another fleet", "the one that the dependency was made with"),
 	)
-	if c.rateLimited() {
-		policies = append(policies, NewRateLimit(c.RateLimit))
+	c.Breaker.Fleet = old.Breaker.Fleet
+	c.Retry.Budget = cmp.Or(c.Retry.Budget, old.Retry.Budget)
+	if c.RateLimit.Limiter == nil {
+		c.RateLimit.Limiter = old.RateLimit.Limiter
 	}
-	if c.capped() {
-		policies = append(policies, NewBulkhead(c.Bulkhead))
+	if c.Observers == nil {
+		c.Observers = old.Observers
 	}
-	policies = append(policies, NewAdaptiveLimit(c.AdaptiveLimit))
-	switch {
-	case c.adaptive():
-		policies = append(policies, NewAdaptiveTimeout(c.AdaptiveTimeout))
-	case !c.DisableTimeout:
-		policies = append(policies, NewTimeout(c.Timeout))
+	if c.Classify == nil {
+		c.Classify = old.Classify
 	}
-	return Chain(policies...)
+	if c.Retry.RetryIf == nil {
+		c.Retry.RetryIf = old.Retry.RetryIf
+	}
+	if c.Retry.BackOff == nil {
+		c.Retry.BackOff = old.Retry.BackOff
+	}
+	if c.Breaker.OnStateChange == nil {
+		c.Breaker.OnStateChange = old.Breaker.OnStateChange
+	}
+	return c, err
+}
+
+// sameFleet gives a fleet whose type cannot be compared the benefit of the doubt.
+func sameFleet(a, b Fleet) bool {
+	return b != nil && (!reflect.ValueOf(a).Comparable() || a == b)
 }

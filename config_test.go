@@ -148,6 +148,6 @@ func TestEveryConfigFieldHasSnakeCaseTags(t *testing.T) {
 func TestATimeoutWithoutAUnitIsRefused(t *testing.T) {
 	var cfg brace.Config
 	require.NoError(t, json.Unmarshal([]byte(`{"name": "payments", "timeout": 2, "deadline": 500}`), &cfg))
-	assert.ErrorContains(t, cfg.Validate(), "Config.Timeout is 2ns; want 1µs or more (a bare number is in nanoseconds)")
+	assert.ErrorContains(t, cfg.Validate(), "Config.Timeout is 2ns; want 100µs or more (a bare number is in nanoseconds)")
 	assert.ErrorContains(t, cfg.Validate(), "Config.Deadline is 500ns")
 }

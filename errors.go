@@ -3,6 +3,7 @@ package brace
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -53,6 +54,9 @@ func label(err error) string {
 	if err == nil {
 		return ""
 	}
+	if r, ok := err.(*reason); ok { //nolint:errorlint // This spares a refusal the search below.
+		return r.label
+	}
 	switch r, ok := as[*reason](err); {
 	case ok:
 		return r.label
@@ -67,6 +71,8 @@ func label(err error) string {
 
 // Error is what a call returns when a policy ended it. [errors.Is] finds both
 // Reason and Err. An error that no policy acted on comes back as fn returned it.
+//
+// In one that you make yourself, the policies read RetryAfter and any mark on Err.
 type Error struct {
 	Dependency string        // the dependency's name, if it has one
 	Reason     error         // why the call ended: an Err value above, or the context's or fallback's error
@@ -74,7 +80,15 @@ type Error struct {
 	Attempts   int           // how many times fn ran
 	RetryAfter time.Duration // how long to stay away; 0 if not known
 
-	verdict Verdict
+	verdict       Verdict
+	judged        bool          // A policy made it, and verdict holds.
+	timedOutAfter time.Duration // set with ErrTimeout
+	revokedBy     *Breaker      // set if the call was waiting when that breaker opened
+}
+
+func (e *Error) judge(v Verdict) *Error {
+	e.verdict, e.judged = v, true
+	return e
 }
 
 func (e *Error) Error() string {
@@ -126,4 +140,11 @@ func attemptsOf(err error) int {
 		return e.Attempts
 	}
 	return 1
+}
+
+func enumName[E ~uint8](e E, names ...string) string {
+	if int(e) < len(names) {
+		return names[e]
+	}
+	return fmt.Sprintf("invalid(%d)", uint8(e))
 }

@@ -15,27 +15,29 @@ type EventKind uint8
 
 // The kinds of event, each with the fields that it sets.
 const (
-	EventCall          EventKind = iota // a call ended: Outcome, Duration, Reason, Err
-	EventAttempt                        // fn returned: Attempt, Outcome, Duration, Reason, Err
+	EventCall          EventKind = iota // a call ended: Outcome, Duration, Reason, Priority, Err
+	EventAttempt                        // fn returned: Attempt, Outcome, Duration, Reason, Priority, Err
 	EventRetry                          // Attempt failed with Err and Reason; the next follows after Duration
 	EventRetryWithheld                  // Attempt failed with Err; none follows, for Reason
-	EventTimeout                        // Attempt ran out of its Duration: Err
-	EventRefusal                        // fn was not run: Reason, Err
-	EventWouldRefuse                    // as EventRefusal, but the policy only observes: Reason
-	EventQueued                         // a call got its bulkhead permit after waiting for Duration
+	EventTimeout                        // Attempt ran out of its Duration, or its result did (Duration is then 0): Err
+	EventRefusal                        // fn was not run: Reason, Priority, Err
+	EventWouldRefuse                    // as EventRefusal, but the policy only observes: Reason, Priority
+	EventQueued                         // an attempt goes on after waiting for Duration: Priority
 	EventStateChange                    // the breaker moved: From, To
 	EventFallback                       // a fallback ran because of Err and Reason: its own Outcome
-	EventHedge                          // a hedge was started after Duration; a gate may still refuse it
+	EventHedge                          // a hedge was sent after Duration
 	EventHedgeWithheld                  // a hedge was due, but not sent, for Reason
 	EventFleetLost                      // the breaker cannot reach its fleet, and carries on alone: Err
 	EventFleetRejoined                  // it can again
+	EventLateFailure                    // the result of a call failed after it was returned: Reason, Err
 
 	eventKinds
 )
 
 func (k EventKind) String() string {
 	return enumName(k, "call", "attempt", "retry", "retry_withheld", "timeout", "refusal", "would_refuse",
-		"queued", "state_change", "fallback", "hedge", "hedge_withheld", "fleet_lost", "fleet_rejoined")
+		"queued", "state_change", "fallback", "hedge", "hedge_withheld", "fleet_lost", "fleet_rejoined",
+		"late_failure")
 }
 
 // An Event is one thing that happened. Fields that its Kind does not set are zero.
@@ -46,6 +48,7 @@ type Event struct {
 	Attempt    int    // from 1
 	Duration   time.Duration
 	Outcome    Outcome
+	Priority   Priority
 	From, To   State
 	Err        error
 

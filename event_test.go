@@ -101,7 +101,7 @@ func TestAnObserverMayUseTheDependency(t *testing.T) {
 				states = append(states, s.State)
 			}
 		}}})
-		repeat(t.Context(), 4, d, fail)
+		repeat(t.Context(), 10, d, taking(50*ms, errBoom))
 		assert.Equal(t, []brace.State{brace.StateOpen}, states)
 	})
 }

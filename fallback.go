@@ -1,10 +1,15 @@
 package brace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
+
+	"github.com/brace-go/brace/internal/lru"
+	"github.com/brace-go/brace/internal/validate"
 )
 
 // fallbackGrace is the time that a fallback gets once the caller's deadline has
@@ -25,25 +30,26 @@ type Fallback struct {
 // NewFallback returns a policy that hands errors to fallback. It panics if
 // fallback is nil.
 func NewFallback(fallback func(context.Context, error) error) *Fallback {
-	must(want(fallback != nil, "NewFallback's function", "nil", "a function"))
+	validate.Must(check.Want(fallback != nil, "NewFallback's function", "nil", "a function"))
 	return &Fallback{fallback}
 }
 
 // Do runs fn and, if that fails, the fallback. If both fail, the error matches
 // both.
 func (f *Fallback) Do(ctx context.Context, fn func(context.Context) error) error {
-	return f.run(ctx, begin(ctx, fn))
+	return do(ctx, f, fn)
 }
 
-func (f *Fallback) run(ctx context.Context, c call) error {
-	err := c.next(ctx)
+func (f *Fallback) run(ctx context.Context, c call) (trace, error) {
+	t, cause := c.next(ctx)
+	if cause == nil {
+		return t, nil
+	}
+	err := c.fallBack(ctx, cause, f.fallback)
 	if err == nil {
-		return nil
+		t.hidden = cause
 	}
-	if c.swallowed != nil {
-		*c.swallowed = err
-	}
-	return c.fallBack(ctx, err, f.fallback)
+	return t, err
 }
 
 func (c call) fallBack(ctx context.Context, cause error, fallback func(context.Context, error) error) error {
@@ -92,5 +98,83 @@ func Value[T any](v T) func(context.Context, error) (T, error) {
 
 // outside returns a call that stands outside p, and reports to p's observers.
 func outside(p Policy) call {
-	return call{at: &link{reporter: expand(p).reporter()}}
+	return call{at: &link{step: stepOf(p)}, scope: &emptyScope}
+}
+
+// LastGoodConfig configures a [LastGood].
+type LastGoodConfig struct {
+	// MaxEntries is how many keys are kept; the least recently used goes first.
+	// Default 1,000.
+	MaxEntries int `json:"max_entries" yaml:"max_entries"`
+	// MaxAge is the age past which a result is no longer served. Default 5 min.
+	MaxAge time.Duration `json:"max_age" yaml:"max_age"`
+}
+
+// Validate reports each field that is out of range.
+func (c LastGoodConfig) Validate() error {
+	return errors.Join(
+		check.Count("LastGoodConfig.MaxEntries", c.MaxEntries),
+		check.Duration("LastGoodConfig.MaxAge", c.MaxAge),
+	)
+}
+
+// LastGood is a fallback that remembers the last good result for each key.
+// Callers share the results that it serves, and must not change them.
+type LastGood[K comparable, V any] struct {
+	cfg     LastGoodConfig
+	mu      sync.Mutex
+	results lru.List[K, dated[V]]
+}
+
+type dated[V any] struct {
+	value V
+	at    time.Time
+}
+
+// NewLastGood returns an empty cache. It panics if cfg is not valid.
+func NewLastGood[K comparable, V any](cfg LastGoodConfig) *LastGood[K, V] {
+	validate.Must(cfg.Validate())
+	cfg.MaxEntries = cmp.Or(cfg.MaxEntries, 1000)
+	cfg.MaxAge = cmp.Or(cfg.MaxAge, 5*time.Minute)
+	return &LastGood[K, V]{cfg: cfg}
+}
+
+// Get always calls fn through p. If that fails, it returns the last good result
+// for key, with stale set, or else the error. A [Permanent] error is the
+// dependency's real answer: it is returned, and the old result is forgotten.
+func (l *LastGood[K, V]) Get(ctx context.Context, p Policy, key K, fn func(context.Context) (V, error)) (v V, stale bool, err error) {
+	v, err = GetOr(ctx, p, fn, func(_ context.Context, cause error) (V, error) {
+		old, ok := l.recall(key, cause)
+		if !ok {
+			return old, cause
+		}
+		stale = true
+		return old, nil
+	})
+	if err == nil && !stale {
+		l.remember(key, v)
+	}
+	return v, stale, err
+}
+
+func (l *LastGood[K, V]) remember(key K, v V) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.results.Put(key, dated[V]{v, time.Now()})
+	if l.results.Len() > l.cfg.MaxEntries {
+		oldest, _ := l.results.Oldest()
+		l.results.Delete(oldest)
+	}
+}
+
+func (l *LastGood[K, V]) recall(key K, cause error) (v V, ok bool) {
+	answered := VerdictOf(cause).Outcome == Success
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	result, ok := l.results.Get(key)
+	if !ok || answered || time.Since(result.at) > l.cfg.MaxAge {
+		l.results.Delete(key)
+		return v, false
+	}
+	return result.value, true
 }

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"iter"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/brace-go/brace/internal/lru"
+	"github.com/brace-go/brace/internal/validate"
 )
 
 // GroupConfig configures a [Group].
@@ -27,10 +29,10 @@ type GroupConfig struct {
 func (c GroupConfig) Validate() error {
 	return errors.Join(
 		c.Member.Validate(),
-		want(c.Member.Breaker.Fleet == nil, "GroupConfig.Member.Breaker.Fleet", "set",
+		check.Want(c.Member.Breaker.Fleet == nil, "GroupConfig.Member.Breaker.Fleet", "set",
 			"nil: a fleet has one state, so one dead key would open them all"),
-		notNegative("GroupConfig.MaxMembers", c.MaxMembers),
-		notNegative("GroupConfig.MaxConcurrent", c.MaxConcurrent),
+		check.Count("GroupConfig.MaxMembers", c.MaxMembers),
+		check.Count("GroupConfig.MaxConcurrent", c.MaxConcurrent),
 	)
 }
 
@@ -38,70 +40,136 @@ func (c GroupConfig) Validate() error {
 // dead one does not open the breaker of the rest.
 //
 // A full group forgets the idle member that was used longest ago. A member with
-// a call in progress is never forgotten; if all have one, a new key is refused
-// with [ErrBulkheadFull].
+// a call in progress or a forced breaker is never forgotten; if all have one, a new
+// key is refused with [ErrBulkheadFull].
 type Group struct {
-	cfg     GroupConfig
 	ledger  *ledger
 	overall *Bulkhead
 
 	mu      sync.Mutex
+	cfg     *GroupConfig
 	members lru.List[string, *member]
 	busy    int // members with a call in progress
 }
 
 type member struct {
 	*Dependency
-	calls   int // in progress; guarded by Group.mu
-	release func()
+	group *Group
+	calls int // in progress; Group.mu guards it
 }
-
-var errGroupFull = errors.New("every member of the group is in use")
 
 // NewGroup returns an empty group. It panics if cfg is not valid.
 func NewGroup(cfg GroupConfig) *Group {
-	must(cfg.Validate())
-	cfg.MaxMembers = cmp.Or(cfg.MaxMembers, 1<<16)
-	return &Group{
-		cfg:     cfg,
-		ledger:  newLedger(cfg.Member.Name, cfg.Member.Observers),
-		overall: NewBulkhead(BulkheadConfig{MaxConcurrent: cmp.Or(cfg.MaxConcurrent, 10_000)}),
-	}
+	validate.Must(cfg.Validate())
+	g := &Group{cfg: cfg.withDefaults(), ledger: newLedger(cfg.Member.Name, cfg.Member.Observers)}
+	g.overall = NewBulkhead(BulkheadConfig{MaxConcurrent: g.cfg.MaxConcurrent})
+	return g
+}
+
+func (c GroupConfig) withDefaults() *GroupConfig {
+	c.MaxMembers = cmp.Or(c.MaxMembers, 1<<16)
+	c.MaxConcurrent = cmp.Or(c.MaxConcurrent, 10_000)
+	return &c
 }
 
 // For returns the policy for key. It is cheap, and stays valid when the group
 // forgets the key.
-func (g *Group) For(key string) Policy { return &groupKey{g, key} }
+func (g *Group) For(key string) Policy { return &groupKey{g, reporter{g.ledger, key}} }
+
+// Breaker returns the breaker of key's member, to read or force. It adds the
+// member if there is none, and returns nil if there is no room for it.
+func (g *Group) Breaker(key string) *Breaker {
+	m := g.acquire(key)
+	if m == nil {
+		return nil
+	}
+	defer m.free()
+	return m.breaker
+}
+
+// A Member is the state of one key of a [Group].
+type Member struct {
+	Key    string `json:"key"`
+	State  State  `json:"state"`
+	Forced bool   `json:"forced"`
+	Reason string `json:"reason"` // as [Breaker.Reason] gives it
+}
+
+// Members yields the members that the group remembers, in no set order. It causes
+// no event, so a breaker whose open time is up is open until its next call.
+func (g *Group) Members() iter.Seq[Member] {
+	return func(yield func(Member) bool) {
+		for _, m := range g.all() {
+			p := m.breaker.phase.Load()
+			if !yield(Member{m.reporter.member, p.state, p.forced, p.reason}) {
+				return
+			}
+		}
+	}
+}
+
+func (g *Group) all() []*member {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Collect(g.members.Values())
+}
 
 // Stats returns the counts over all keys.
 func (g *Group) Stats() Stats {
-	g.mu.Lock()
-	members := slices.Collect(g.members.Values())
-	g.mu.Unlock()
-
 	s := g.ledger.stats()
-	s.Bulkhead, s.Members = g.overall.Usage(), len(members)
-	for _, m := range members {
-		if m.Breaker().phase.Load().state != StateClosed {
+	s.Bulkhead = g.overall.Usage()
+	for m := range g.Members() {
+		s.Members++
+		s.Forced = s.Forced || m.Forced
+		if m.State != StateClosed {
 			s.OpenMembers++
 		}
+	}
+	if s.Members > 0 && s.OpenMembers == s.Members {
+		s.State = StateOpen
 	}
 	return s
 }
 
-// acquire returns key's member, which is kept until its release, or nil if
-// there is no room.
+// Update is [Dependency.Update] for the group and all its members. If MaxMembers
+// shrinks, the surplus is forgotten as new keys arrive.
+func (g *Group) Update(cfg GroupConfig) error {
+	updates.Lock()
+	defer updates.Unlock()
+	apply, err := g.prepare(cfg)
+	if err == nil {
+		apply()
+	}
+	return err
+}
+
+func (g *Group) prepare(cfg GroupConfig) (apply func(), err error) {
+	cfg.Member, err = cfg.Member.succeeding(&g.cfg.Member) // Only an update writes g.cfg.
+	return func() {
+		next := cfg.withDefaults()
+		g.mu.Lock()
+		g.cfg = next
+		g.mu.Unlock()
+		g.ledger.setObservers(next.Member.Observers)
+		g.overall.permits.Resize(next.MaxConcurrent)
+		for _, m := range g.all() {
+			m.standard.configure(m.Dependency, &next.Member)
+		}
+	}, errors.Join(err, cfg.Validate())
+}
+
+// acquire returns key's member, which is kept until it is freed, or nil if there
+// is no room.
 func (g *Group) acquire(key string) *member {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	m, ok := g.members.Get(key)
 	if !ok {
-		if g.busy == g.cfg.MaxMembers {
+		if !g.makeRoom() {
 			return nil
 		}
-		g.makeRoom()
-		key = strings.Clone(key) // it may be a slice of something large
-		m = g.newMember(key)
+		key = strings.Clone(key) // It may be a slice of something large.
+		m = &member{Dependency: newStandard(&reporter{g.ledger, key}, &g.cfg.Member, g.overall), group: g}
 		g.members.Put(key, m)
 	}
 	if m.calls++; m.calls == 1 {
@@ -110,85 +178,59 @@ func (g *Group) acquire(key string) *member {
 	return m
 }
 
-func (g *Group) makeRoom() {
-	for g.members.Len() == g.cfg.MaxMembers {
-		if key, m := g.members.Oldest(); m.calls == 0 {
+func (g *Group) makeRoom() bool {
+	for unseen := g.members.Len(); g.members.Len() >= g.cfg.MaxMembers; unseen-- {
+		if unseen == 0 || g.busy >= g.cfg.MaxMembers {
+			return false
+		}
+		if key, m := g.members.Oldest(); m.calls == 0 && !m.breaker.phase.Load().forced {
 			g.members.Delete(key)
 		} else {
-			g.members.Put(key, m) // in use now, so not old
+			g.members.Put(key, m) // It is in use now, so it is not old.
 		}
 	}
+	return true
 }
 
-func (g *Group) newMember(key string) *member {
-	p := Chain(g.cfg.Member.standardChain(), g.overall)
-	m := &member{Dependency: newDependency(&reporter{g.ledger, key}, p, g.cfg.Member.Classify)}
-	m.release = func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		if m.calls--; m.calls == 0 {
-			g.busy--
-		}
+func (*member) lease() {}
+
+func (m *member) free() {
+	m.group.mu.Lock()
+	defer m.group.mu.Unlock()
+	if m.calls--; m.calls == 0 {
+		m.group.busy--
 	}
-	return m
 }
 
 // groupKey is the policy for one key. It finds its member anew for each call.
 type groupKey struct {
-	group *Group
-	key   string
+	group    *Group
+	reporter reporter
 }
 
 func (k *groupKey) Do(ctx context.Context, fn func(context.Context) error) error {
-	return k.run(ctx, begin(ctx, fn))
+	return do(ctx, k, fn)
 }
 
-func (k *groupKey) run(ctx context.Context, c call) error {
-	m := k.group.acquire(k.key)
+func (k *groupKey) run(ctx context.Context, c call) (trace, error) {
+	m := k.group.acquire(k.reporter.member)
 	if m == nil {
-		return c.through(ctx, newChain(chain{{layer: callEdge{}}, {layer: noRoom{}}}, k.reporter()))
+		return c.from(ctx, linkUp([]step{{callEdge{}, &k.reporter}, {noRoom{}, &k.reporter}}))
 	}
-	defer c.returnPermit(m.release)
-	if c.scope.keyBound && passed[*Idempotency](c) {
-		// The member's chain cannot see that the key is this call's own.
-		s := *c.scope
-		s.keyBound = false
-		ctx, c = c.rescope(ctx, s)
-	}
-	if c.at == nil || c.at.inner == nil {
-		return c.through(ctx, m.chain)
-	}
-	return foreign{m}.run(ctx, c) // the member's links cannot point on into this chain
-}
-
-func (k *groupKey) reporter() *reporter { return &reporter{k.group.ledger, k.key} }
-
-// links returns the member's chain as it is now, or only its reporter if the
-// group has no such member.
-func (k *groupKey) links() chain {
-	k.group.mu.Lock()
-	defer k.group.mu.Unlock()
-	if m, ok := k.group.members.Get(k.key); ok {
-		return m.chain
-	}
-	return chain{{layer: callEdge{}, reporter: k.reporter()}}
-}
-
-// expand returns p's links for inspection, with group members opened up.
-func expand(p Policy) chain {
-	var links chain
-	for _, l := range linksOf(p) {
-		if k, ok := l.layer.(*groupKey); ok {
-			links = append(links, k.links()...)
+	defer func() {
+		if c.lasting() {
+			c.scope.hold.keep(m)
 		} else {
-			links = append(links, l)
+			m.free()
 		}
-	}
-	return links
+	}()
+	return c.enter(ctx, m.Dependency)
 }
 
 type noRoom struct{}
 
-func (noRoom) run(ctx context.Context, c call) error {
-	return c.refuse(ctx, &Error{Reason: ErrBulkheadFull, Err: errGroupFull})
+var errGroupFull = errors.New("every member of the group is in use")
+
+func (noRoom) run(ctx context.Context, c call) (trace, error) {
+	return trace{}, c.refuse(ctx, &Error{Reason: ErrBulkheadFull, Err: errGroupFull})
 }

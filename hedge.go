@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/brace-go/brace/internal/quantile"
+	"github.com/brace-go/brace/internal/race"
+	"github.com/brace-go/brace/internal/validate"
 )
 
 // HedgerConfig configures a [Hedger].
@@ -27,9 +30,9 @@ type HedgerConfig struct {
 // Validate reports each field that is out of range.
 func (c HedgerConfig) Validate() error {
 	return errors.Join(
-		notNegative("HedgerConfig.Delay", c.Delay),
-		want(c.Quantile >= 0 && c.Quantile < 1, "HedgerConfig.Quantile", c.Quantile, "0 (the default) or more, and less than 1"),
-		want(c.MaxHedges >= 0 && c.MaxHedges <= 10, "HedgerConfig.MaxHedges", c.MaxHedges, "0 (the default) to 10"),
+		check.Duration("HedgerConfig.Delay", c.Delay),
+		check.Want(c.Quantile >= 0 && c.Quantile < 1, "HedgerConfig.Quantile", c.Quantile, "0 (the default) or more, and less than 1"),
+		check.Want(c.MaxHedges >= 0 && c.MaxHedges <= 10, "HedgerConfig.MaxHedges", c.MaxHedges, "0 (the default) to 10"),
 	)
 }
 
@@ -41,7 +44,7 @@ type Hedger struct {
 
 // NewHedger returns a hedger. It panics if cfg is not valid.
 func NewHedger(cfg HedgerConfig) *Hedger {
-	must(cfg.Validate())
+	validate.Must(cfg.Validate())
 	cfg.MaxHedges = cmp.Or(cfg.MaxHedges, 1)
 	if cfg.Budget == nil {
 		cfg.Budget = NewBudget(BudgetConfig{Ratio: 0.1})
@@ -59,27 +62,27 @@ func NewHedger(cfg HedgerConfig) *Hedger {
 // lose go to discard, which may be nil.
 //
 // The copies share their attempt's timeout and idempotency key, and fail as
-// one, so retries do not multiply. Each needs the consent of p's breaker, rate
-// limit and bulkheads, and joins no [Bulkhead]'s queue; policies of your own see
-// only the attempt.
+// one, so retries do not multiply. Each must pass the breaker, rate limit and
+// bulkheads that the attempt passed, and never waits at one; a hedge that is
+// refused costs no budget. Policies of your own see only the attempt.
 //
 // Call release when done with the result. It waits for the cancelled copies. A
 // panic in any copy reaches the goroutine that called Hedge or release.
 func Hedge[T any](ctx context.Context, p Policy, h *Hedger, fn func(context.Context) (T, error),
 	discard func(T),
 ) (v T, release func(), err error) {
-	var last *race[T]
+	var last *race.Race[T]
 	returned := false
 	defer func() {
 		if !returned {
-			last.abandon()
+			last.Abandon()
 		}
 	}()
 
-	v, releaseAttempt, err := Open(ctx, p, func(ctx context.Context) (T, error) {
-		last.abandon()
-		last = newRace(fn, discard, h.cfg.MaxHedges)
-		return hedgeAttempt(ctx, p, h, last)
+	v, releaseAttempt, err := open(ctx, p, true, func(ctx context.Context) (T, error) {
+		last.Abandon()
+		last = race.New(1+h.cfg.MaxHedges, discard)
+		return hedgeAttempt(ctx, h, last, fn)
 	})
 	if err != nil {
 		return v, releaseAttempt, err
@@ -87,38 +90,34 @@ func Hedge[T any](ctx context.Context, p Policy, h *Hedger, fn func(context.Cont
 	returned = true
 	return v, func() {
 		defer releaseAttempt()
-		last.end()
+		last.End()
 	}, nil
 }
 
-func hedgeAttempt[T any](ctx context.Context, p Policy, h *Hedger, r *race[T]) (T, error) {
-	start := time.Now()
-	r.enter(ctx, chain(nil))
+func hedgeAttempt[T any](ctx context.Context, h *Hedger, r *race.Race[T], fn func(context.Context) (T, error)) (T, error) {
+	start, s := time.Now(), scopeOf(ctx)
+	r.Start(ctx, fn)
 
 	var due <-chan time.Time
 	delay, known := h.delay()
-	if known && !scopeOf(ctx).atMostOnce {
+	if known && !s.atMostOnce {
 		ticker := time.NewTicker(delay)
 		defer ticker.Stop()
 		due = ticker.C
 	}
-	for hedges := 0; !r.wait(due); hedges++ {
-		if hedges == h.cfg.MaxHedges || ctx.Err() != nil {
+	for hedges := 0; !r.Wait(due, s.route.isAnswer); hedges++ {
+		switch {
+		case hedges == h.cfg.MaxHedges || ctx.Err() != nil:
 			due = nil
-			continue
-		}
-		gates := gatesOf(p)
-		if !h.cfg.Budget.spend() {
-			gates.reporter().emit(ctx, Event{Kind: EventHedgeWithheld, Reason: label(ErrBudgetExhausted)})
+		case h.cfg.Budget.spend():
+			r.Start(ctx, func(ctx context.Context) (T, error) { return sendHedge(ctx, h, start, fn) })
+		default:
+			reporterOf(s.route.steps()).emit(ctx, Event{Kind: EventHedgeWithheld, Reason: label(ErrBudgetExhausted)})
 			due = nil
-			continue
 		}
-		gates.reporter().emit(ctx, Event{Kind: EventHedge, Duration: time.Since(start)})
-		r.edge, _ = first[*attemptEdge](gates)
-		r.enter(withProbe(ctx, nil), gates) // a hedge is no part of a probe
 	}
 
-	v, err := r.result()
+	v, err := r.Result()
 	if err == nil {
 		h.cfg.Budget.earn()
 		if h.latency != nil {
@@ -136,23 +135,46 @@ func (h *Hedger) delay() (d time.Duration, known bool) {
 	return d, d > 0
 }
 
-// gatesOf returns the layers of p that admit and count an attempt.
-func gatesOf(p Policy) chain {
-	var gates chain
-	for _, l := range expand(p) {
-		switch gate := l.layer.(type) {
-		case *Bulkhead:
-			// In the queue, a hedge could wait for the permit of its own attempt.
-			noQueue := *gate
-			noQueue.cfg.MaxQueue = 0
-			gates = append(gates, link{layer: &noQueue, reporter: l.reporter})
-		case *AdaptiveLimit:
-			forHedges := *gate
-			forHedges.forHedges = true
-			gates = append(gates, link{layer: &forHedges, reporter: l.reporter})
-		case *Breaker, *RateLimit, *attemptEdge:
-			gates = append(gates, l)
+// sendHedge takes one more copy along its attempt's route.
+func sendHedge[T any](ctx context.Context, h *Hedger, start time.Time, fn func(context.Context) (T, error)) (v T, err error) {
+	s := rescope(ctx)
+	steps := s.route.steps()
+	s.hedge, s.repeat, s.probe, s.probing, s.wantsRoute, s.wrapped = true, true, nil, false, false, nil
+	r, sent := reporterOf(steps), false
+
+	_, err = call{scope: s, fn: func(ctx context.Context) (err error) {
+		sent = true
+		r.emit(ctx, Event{Kind: EventHedge, Duration: time.Since(start)})
+		v, err = fn(ctx)
+		return err
+	}}.from(s, linkUp(steps))
+	if sent {
+		return v, err
+	}
+	h.cfg.Budget.refund()
+	r.emit(ctx, Event{Kind: EventHedgeWithheld, Reason: label(err)})
+	return v, race.ErrWithdrawn
+}
+
+// steps returns the route as a chain, outermost first.
+func (r *route) steps() (steps []step) {
+	for ; r != nil; r = r.outer {
+		steps = append(steps, r.step)
+	}
+	slices.Reverse(steps)
+	return steps
+}
+
+// An interpreter is a layer that marks fn's errors.
+type interpreter interface{ interpret(err error) error }
+
+// isAnswer reports whether a copy's error is a proper "no". The first copy runs
+// inside the route, so its error has not been interpreted yet.
+func (r *route) isAnswer(firstCopy bool, err error) bool {
+	for ; firstCopy && r != nil; r = r.outer {
+		if i, ok := r.layer.(interpreter); ok {
+			err = i.interpret(err)
 		}
 	}
-	return newChain(gates, nil)
+	return VerdictOf(err).Outcome == Success
 }

@@ -6,6 +6,9 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"strings"
+
+	"github.com/brace-go/brace/internal/validate"
 )
 
 // IdempotencyConfig configures an [Idempotency].
@@ -19,8 +22,8 @@ type IdempotencyConfig struct {
 // Validate returns nil: every IdempotencyConfig is valid.
 func (IdempotencyConfig) Validate() error { return nil }
 
-// Idempotency binds one key to a call, the same on every attempt, so it belongs
-// outside [Retry]. fn reads the key with [IdempotencyKey] and sends it along.
+// Idempotency binds one key to a call, the same on every attempt, wherever it
+// stands in a [Chain]. fn reads the key with [IdempotencyKey] and sends it along.
 // Calls nested inside fn are other operations, and do not inherit it.
 type Idempotency struct {
 	require, generate bool // what to do when no key is on offer
@@ -28,45 +31,73 @@ type Idempotency struct {
 
 // NewIdempotency returns a policy that gives every call a key.
 func NewIdempotency(cfg IdempotencyConfig) *Idempotency {
-	must(cfg.Validate())
+	validate.Must(cfg.Validate())
 	return &Idempotency{require: cfg.RequireKey, generate: true}
 }
 
 // Do runs fn with the key that the caller offered, or a new one.
 func (i *Idempotency) Do(ctx context.Context, fn func(context.Context) error) error {
-	return i.run(ctx, begin(ctx, fn))
+	return do(ctx, i, fn)
 }
 
-func (i *Idempotency) run(ctx context.Context, c call) error {
-	var key string
-	switch {
-	case c.scope.key != "" && !c.scope.keyBound:
-		key = c.scope.key
-	case c.scope.key != "" && passed[*Idempotency](c):
+// A callKey is the key in a scope, and whose it is.
+type callKey struct {
+	value string
+	state keyState
+}
+
+type keyState uint8
+
+const (
+	keyNone      keyState = iota
+	keyOffered            // The next call may take it.
+	keyTaken              // It was offered, and is now this call's.
+	keyGenerated          // It was made for this call.
+	keyInherited          // It belongs to a call that this one is nested in.
+)
+
+func (k callKey) bound() bool { return k.state == keyTaken || k.state == keyGenerated }
+
+func (i *Idempotency) run(ctx context.Context, c call) (trace, error) {
+	var key callKey
+	switch had := c.scope.key; {
+	case had.bound():
 		return c.next(ctx)
-	case i.require:
-		return c.refuse(ctx, &Error{Reason: ErrKeyRequired, verdict: Verdict{Retry: NotRetryable}})
-	case i.generate:
-		key = randomKey()
-	case c.scope.key == "":
+	case had.state == keyOffered && had.value != "":
+		key = callKey{had.value, keyTaken}
+	case i.require && !c.scope.wrapped.hasKey():
+		return trace{}, c.refuse(ctx, &Error{Reason: ErrKeyRequired, verdict: Verdict{Retry: NotRetryable}})
+	case i.generate, i.require:
+		if key = (callKey{c.scope.madeKey, keyGenerated}); key.value == "" {
+			key.value = randomKey()
+		}
+	case had.value == "":
 		return c.next(ctx)
 	}
-	s := *c.scope
-	s.key, s.keyBound = key, true
-	ctx, c = c.rescope(ctx, s)
-	return c.next(ctx)
+	ctx, c = c.in(c.scope.under(ctx))
+	c.scope.key = key
+	t, err := c.next(ctx)
+	if key.state == keyGenerated && t.keyed == nil {
+		t.keyed = c.scope
+	}
+	return t, err
 }
 
 // WithIdempotencyKey offers key to the call made with the returned context. Use
 // that context for one operation only; [DeriveKey] makes keys for a job's
-// steps. An empty key offers none.
+// steps. An empty or blank key offers none.
 func WithIdempotencyKey(ctx context.Context, key string) context.Context {
-	return withScope(ctx, func(s *scope) { s.key, s.keyBound = key, false })
+	if strings.TrimSpace(key) == "" {
+		key = "" // It would arrive as no key, so it must not make a write look safe.
+	}
+	s := rescope(ctx)
+	s.key = callKey{key, keyOffered}
+	return s
 }
 
 // IdempotencyKey returns, inside fn, the call's key, if it has one.
 func IdempotencyKey(ctx context.Context) (string, bool) {
-	key := scopeOf(ctx).key
+	key := scopeOf(ctx).key.value
 	return key, key != ""
 }
 
@@ -74,10 +105,13 @@ func IdempotencyKey(ctx context.Context) (string, bool) {
 // policy. It hides the key of an enclosing call, and keeps one that is on
 // offer, so that what [IdempotencyKey] then finds belongs to this request.
 func WithoutInheritedKey(ctx context.Context) context.Context {
-	if s := scopeOf(ctx); s.key != "" && s.keyBound {
-		return WithIdempotencyKey(ctx, "")
+	s := scopeOf(ctx)
+	if s.key.value == "" || s.key.state == keyOffered {
+		return ctx
 	}
-	return ctx
+	s = s.under(ctx)
+	s.key = callKey{}
+	return s
 }
 
 // DeriveKey returns the key for one step of a job, such as "charge" or

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+
+	"github.com/brace-go/brace/internal/validate"
 )
 
 // Jitter is a way to spread out retries, so that clients which failed together
@@ -25,7 +27,7 @@ const (
 func (j Jitter) String() string { return enumName(j, "full", "decorrelated", "equal", "none") }
 
 func (j Jitter) validate(field string) error {
-	return want(j <= NoJitter, field, j, "full, decorrelated, equal or none")
+	return check.Want(j <= NoJitter, field, j, "full, decorrelated, equal or none")
 }
 
 // MarshalText implements [encoding.TextMarshaler].
@@ -53,8 +55,8 @@ func (j *Jitter) UnmarshalText(text []byte) error {
 // BackOff returns j's endless series of delays, for one goroutine. It panics
 // unless 0 < base <= limit.
 func (j Jitter) BackOff(base, limit time.Duration) backoff.BackOff {
-	must(j.validate("Jitter"))
-	must(want(base > 0 && base <= limit, "BackOff's base", base, "more than 0 and at most the limit"))
+	validate.Must(j.validate("Jitter"))
+	validate.Must(check.Want(base > 0 && base <= limit, "BackOff's base", base, "more than 0 and at most the limit"))
 	return &delays{jitter: j, base: base, limit: limit, last: base}
 }
 

@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	"github.com/brace-go/brace/internal/validate"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 //
 // It never logs the text of an error from fn, which may hold a key or a body.
 func LogObserver(logger *slog.Logger) Observer {
-	must(want(logger != nil, "LogObserver's logger", "nil", "a logger, such as slog.Default()"))
+	validate.Must(check.Want(logger != nil, "LogObserver's logger", "nil", "a logger, such as slog.Default()"))
 	l := &eventLog{logger: logger, topics: make(map[logTopic]logged)}
 	return l.observe
 }
@@ -80,6 +82,9 @@ func (l *eventLog) observe(ctx context.Context, e Event) {
 func appendDetails(attrs []slog.Attr, e Event) []slog.Attr {
 	if e.Reason != "" {
 		attrs = append(attrs, slog.String("reason", e.Reason))
+	}
+	if e.Priority != PriorityNormal {
+		attrs = append(attrs, slog.String("priority", e.Priority.String()))
 	}
 	if e.Attempt != 0 {
 		attrs = append(attrs, slog.Int("attempt", e.Attempt))

@@ -2,9 +2,13 @@ package brace
 
 import (
 	"context"
+	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+
+	"github.com/brace-go/brace/internal/validate"
 )
 
 // Retry runs fn again when it fails, so fn must be safe to repeat: give the
@@ -13,65 +17,135 @@ import (
 // It does not retry a refusal, nor an error that another Retry gave up on, so
 // nested retries do not multiply. It never starts a pause that would outlast
 // the deadline.
-type Retry struct{ cfg RetryConfig }
+type Retry struct {
+	cfg     atomic.Pointer[RetryConfig]
+	pulse   pulse
+	patient waitingRoom
+}
 
 // NewRetry returns a retry policy. It panics if cfg is not valid.
 func NewRetry(cfg RetryConfig) *Retry {
-	must(cfg.Validate())
-	return &Retry{cfg.withDefaults()}
+	validate.Must(cfg.Validate())
+	r := new(Retry)
+	r.cfg.Store(cfg.withDefaults())
+	return r
 }
 
 // Do runs fn until it succeeds or there is a reason to stop, which the
 // returned [Error] gives.
 func (r *Retry) Do(ctx context.Context, fn func(context.Context) error) error {
-	return r.run(ctx, begin(ctx, fn))
+	return do(ctx, r, fn)
 }
 
-func (r *Retry) run(ctx context.Context, c call) error {
-	if r.cfg.Disabled {
-		return c.onlyAttempt(ctx)
+func (r *Retry) run(ctx context.Context, c call) (trace, error) {
+	cfg := r.cfg.Load()
+	if cfg.Disabled {
+		return c.next(ctx)
 	}
 	var h history
 	for {
-		err := c.attempt(ctx, h.tries)
-		if err == nil {
-			r.cfg.Budget.earn()
-			return nil
+		failures, answered := r.pulse.failures.Load(), r.pulse.answered.Load()
+		t, err := h.attempt(ctx, c)
+		if err == nil || h.add(ctx, err).settled() {
+			cfg.Budget.earn()
+			r.pulse.succeed(failures)
 		}
-		h.add(ctx, err)
+		if err == nil {
+			return t, nil
+		}
 
-		pause, stop := r.plan(ctx, c, &h)
+		cfg = r.cfg.Load()
+		pause, stop := r.plan(ctx, c, cfg, &h, answered)
 		if stop == nil {
 			c.reporter().emit(ctx, Event{Kind: EventRetry, Attempt: h.tries, Duration: pause, Reason: label(err), Err: err})
-			stop = sleep(ctx, pause)
+			stop = r.pause(ctx, c, &h, pause)
 		}
 		if stop != nil {
-			return h.giveUp(ctx, c, stop)
+			return t, h.giveUp(ctx, c, stop)
 		}
 	}
 }
 
-// attempt runs the inner layers with the attempt's number in the context.
-func (c call) attempt(ctx context.Context, retries int) error {
-	if c.scope.retries != retries {
-		s := *c.scope
-		s.retries = retries
-		ctx, c = c.rescope(ctx, s)
+// plan returns the pause before the next attempt, or the reason to make none.
+// The budget comes last, so that it pays only for retries that will happen.
+func (r *Retry) plan(ctx context.Context, c call, cfg *RetryConfig, h *history, answered uint64) (pause time.Duration, stop error) {
+	v, patient := h.verdict, c.scope.patient
+	switch {
+	case v.Refused() && (!cfg.Persistent || v.Retry == NotRetryable):
+		return 0, h.err
+	case h.ended != nil && !v.settled():
+		return 0, h.ended
+	case v.GaveUp && !cfg.Persistent && !v.settled():
+		return 0, errAlreadyRetried
+	case v.Retry == NotRetryable, c.scope.atMostOnce && !v.NotSent, !cfg.wants(h.err, v):
+		return 0, ErrNotRetryable
+	case patient && v.Throttled: // It costs no attempt.
+	case patient && v.Outcome == Failure:
+		if h.vigil.exhausted(&r.pulse, answered, cfg.MaxAttempts) {
+			return 0, ErrRetriesExhausted
+		}
+	default:
+		if h.spent++; h.spent+h.vigil.strikes >= cfg.attemptsFor(v) {
+			return 0, ErrRetriesExhausted
+		}
 	}
-	return c.next(ctx)
+
+	if h.delays == nil {
+		h.delays = cfg.newBackOff()
+	}
+	pause, asked, left := h.delays.NextBackOff(), v.RetryAfter, timeLeft(ctx)
+	if patient {
+		left = c.scope.patience(ctx)
+	}
+	switch {
+	case pause == backoff.Stop:
+		return 0, ErrRetriesExhausted
+	case left != forever && max(pause, asked) >= left:
+		return 0, ErrNoTimeLeft
+	case asked > cfg.MaxRetryAfter && !patient:
+		return 0, ErrPauseTooLong
+	}
+	free := lostRace(h.err, v) || patient && v.Throttled
+	if h.unpaid = !free && !cfg.Budget.spend(); h.unpaid && !patient {
+		return 0, ErrBudgetExhausted
+	}
+	if asked > 0 {
+		// Every client was told the same pause, so they come back spread out after it.
+		pause = max(pause, asked+between(0, min(asked/4, (left-asked)/2)))
+	}
+	return pause, nil
 }
 
-// onlyAttempt leaves retrying to any layer further out, if it is safe.
-func (c call) onlyAttempt(ctx context.Context) error {
-	retries := 0
-	if passed[*Retry](c) {
-		retries = c.scope.retries
+// pause sleeps, and then has a patient call wait for the budget that it lacked.
+// The budget guards against an outage, so it is waived once the dependency answers
+// again; the waiting room keeps those retries from coming all at once.
+func (r *Retry) pause(ctx context.Context, c call, h *history, d time.Duration) (stop error) {
+	if err := sleep(ctx, d); err != nil || !h.unpaid {
+		return err
 	}
-	err := c.attempt(ctx, retries)
-	if c.scope.atMostOnce {
-		return unrepeatable(err)
+	a, failure := attempt{c.scope, c.route}, r.pulse.fail()
+	_, paid := a.wait(ctx, a.mayWait(ctx, 0), func(ctx context.Context) bool {
+		stop = r.patient.wait(ctx, a.class(), func() bool {
+			return r.pulse.answeredSince(failure) || r.cfg.Load().Budget.spend()
+		})
+		return stop == nil
+	})
+	switch {
+	case paid:
+		return nil
+	case errors.Is(stop, errTooManyWaiting):
+		return errors.Join(ErrBudgetExhausted, stop)
+	case ctx.Err() != nil:
+		return ctx.Err()
+	default:
+		return ErrBudgetExhausted
 	}
-	return err
+}
+
+func (r *Retry) describe(s *Stats) {
+	if cfg := r.cfg.Load(); !cfg.Disabled {
+		s.BudgetLeft = cfg.Budget.Left()
+	}
 }
 
 // unrepeatable rules out a retry of an attempt that may have been sent.
@@ -84,59 +158,95 @@ func unrepeatable(err error) error {
 	return Mark(err, v)
 }
 
-// plan returns the pause before the next attempt, or the reason to make none.
-// The budget comes last, so that it pays only for retries that will happen.
-func (r *Retry) plan(ctx context.Context, c call, h *history) (pause time.Duration, stop error) {
-	switch v := h.verdict; {
-	case v.settled():
-		r.cfg.Budget.earn()
-		return 0, ErrNotRetryable
-	case v.Refused() && (!r.cfg.Persistent || v.Retry == NotRetryable):
-		return 0, h.err
-	case h.ended != nil:
-		return 0, h.ended
-	case v.GaveUp && !r.cfg.Persistent:
-		return 0, errAlreadyRetried
-	case v.Retry == NotRetryable, c.scope.atMostOnce && !v.NotSent, !r.cfg.RetryIf(h.err):
-		return 0, ErrNotRetryable
-	case h.tries >= r.cfg.MaxAttempts:
-		return 0, ErrRetriesExhausted
-	}
+// history is what one call's tries add up to. A try that an inner layer refused
+// is no attempt.
+type history struct {
+	tries   int
+	err     error   // from the last try
+	verdict Verdict // of err
+	ended   error   // why the context ended during that try, if it did
+	trace   trace
 
-	if h.delays == nil {
-		h.delays = r.cfg.newBackOff()
-	}
-	pause, asked, left := h.delays.NextBackOff(), h.verdict.RetryAfter, timeLeft(ctx)
-	switch {
-	case pause == backoff.Stop:
-		return 0, ErrRetriesExhausted
-	case left != forever && max(pause, asked) >= left:
-		return 0, ErrNoTimeLeft
-	case asked > r.cfg.MaxRetryAfter:
-		return 0, ErrPauseTooLong
-	case !r.cfg.Budget.spend():
-		return 0, ErrBudgetExhausted
-	case asked > 0:
-		// Every client was told the same pause: come back spread out after it.
-		return max(pause, asked+between(0, min(asked/4, (left-asked)/2))), nil
-	}
-	return pause, nil
+	delays backoff.BackOff
+	spent  int // the tries that count towards MaxAttempts, beside the vigil's
+	vigil  vigil
+	unpaid bool // The budget has not paid for the next try.
+
+	attempts int
+	cause    error   // from the last attempt
+	outcome  Outcome // of the last attempt that the caller did not cut short
+	judged   bool    // outcome is set.
+	sent     bool    // Some attempt may have reached the dependency.
 }
 
-func timeLeft(ctx context.Context) time.Duration {
-	if deadline, ok := ctx.Deadline(); ok {
-		return time.Until(deadline)
+// attempt runs the inner layers in a scope that knows of the earlier tries, and
+// returns the trace of them all.
+func (h *history) attempt(ctx context.Context, c call) (trace, error) {
+	if h.tries > 0 || c.scope.retries > 0 {
+		ctx, c = c.in(c.scope.under(ctx))
+		s := c.scope
+		s.retries, s.repeat, s.waited = h.tries, s.repeat || h.attempts > 0, s.waited+h.trace.waited
+		if h.trace.keyed != nil {
+			s.madeKey = h.trace.keyed.key.value
+		}
 	}
-	return forever
+	t, err := c.next(ctx)
+	if t.waited += h.trace.waited; t.keyed == nil {
+		t.keyed = h.trace.keyed
+	}
+	h.trace = t
+	return t, err
 }
 
-func sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+func (h *history) add(ctx context.Context, err error) Verdict {
+	h.tries++
+	h.err, h.verdict, h.ended = err, VerdictOf(err), ended(ctx)
+	if h.verdict.Refused() {
+		return h.verdict
 	}
+	h.attempts += attemptsOf(err)
+	h.cause = err
+	h.sent = h.sent || !h.verdict.NotSent
+	if h.ended == nil || h.verdict.Outcome == Success {
+		h.outcome, h.judged = h.verdict.Outcome, true
+	}
+	return h.verdict
+}
+
+// giveUp returns the error for a call that stops for the given reason.
+func (h *history) giveUp(ctx context.Context, c call, stop error) error {
+	v := h.verdict
+	if v.GaveUp {
+		c.scope.watch.noteGiveUp() // Classify may have said so, after the error was vetted.
+	}
+	if v.Refused() && h.cause == nil && errors.Is(stop, h.err) {
+		return h.err // Nothing ran, and the refusal says it all.
+	}
+	if !v.settled() {
+		c.reporter().emit(ctx, Event{Kind: EventRetryWithheld, Attempt: h.tries, Reason: label(stop), Err: h.err})
+	}
+	unsafe := c.scope.atMostOnce && h.sent && !v.settled()
+	declined := errors.Is(stop, ErrNotRetryable)
+	if h.tries == 1 && !unsafe && (declined || errors.Is(h.err, stop)) {
+		return h.err // Retry did nothing, and has nothing to add.
+	}
+
+	e := &Error{Dependency: c.reporter().name(), Reason: stop, Err: h.err, Attempts: h.attempts, RetryAfter: v.RetryAfter}
+	if v.Refused() && h.cause != nil {
+		e.Err = h.cause
+		if refusal := ours(stop); refusal != nil && refusal.Err == nil {
+			e.Reason = refusal.Reason
+		}
+	}
+	v.NotSent = !h.sent
+	if h.judged {
+		v.Outcome, v.GaveUp = h.outcome, !v.settled()
+	}
+	if unsafe {
+		v.Retry = NotRetryable
+	}
+	if v.GaveUp {
+		c.scope.watch.noteGiveUp()
+	}
+	return e.judge(v)
 }

@@ -6,11 +6,14 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+
+	"github.com/brace-go/brace/internal/neterr"
 )
 
 // RetryConfig configures a [Retry].
 type RetryConfig struct {
-	// MaxAttempts counts the first attempt too. Default 3.
+	// MaxAttempts counts the first attempt too. Default 3, or 10 after a
+	// [Verdict.Conflict].
 	MaxAttempts int `json:"max_attempts" yaml:"max_attempts"`
 	// BaseDelay is where the backoff starts. Default 100 ms.
 	BaseDelay time.Duration `json:"base_delay" yaml:"base_delay"`
@@ -25,43 +28,64 @@ type RetryConfig struct {
 	// be retried. Default 30 s.
 	MaxRetryAfter time.Duration `json:"max_retry_after" yaml:"max_retry_after"`
 	// RetryIf picks the errors to retry, among those not marked [NotRetryable].
-	// Default: all but unknown hosts and bad certificates. See [IsTransient].
+	// Default: all but unknown hosts, bad certificates and the answers that brace
+	// recognises, such as sql.ErrNoRows. See [IsTransient].
 	RetryIf func(error) bool `json:"-" yaml:"-"`
-	// Budget limits retries across calls. Default: one of its own, with a zero
-	// [BudgetConfig].
+	// Budget limits retries across calls. Default: one of its own, which in [New]
+	// [Config.RetryBudget] configures.
 	Budget *Budget `json:"-" yaml:"-"`
 	// Persistent also retries refusals, and errors that an inner Retry gave up
 	// on. Attempts then multiply, so keep it for a slow loop around a whole job.
 	Persistent bool `json:"persistent" yaml:"persistent"`
 	// Disabled passes every call straight through, as one attempt does.
 	Disabled bool `json:"disabled" yaml:"disabled"`
+
+	conflictAttempts int
 }
 
 // Validate reports each field that is out of range.
 func (c RetryConfig) Validate() error {
 	return errors.Join(
-		notNegative("RetryConfig.MaxAttempts", c.MaxAttempts),
-		notNegative("RetryConfig.BaseDelay", c.BaseDelay),
-		notNegative("RetryConfig.MaxDelay", c.MaxDelay),
-		atMost("RetryConfig.BaseDelay", c.BaseDelay, "MaxDelay", c.MaxDelay),
+		check.Count("RetryConfig.MaxAttempts", c.MaxAttempts),
+		check.Duration("RetryConfig.BaseDelay", c.BaseDelay),
+		check.Duration("RetryConfig.MaxDelay", c.MaxDelay),
+		check.AtMost("RetryConfig.BaseDelay", c.BaseDelay, "MaxDelay", c.MaxDelay),
 		c.Jitter.validate("RetryConfig.Jitter"),
-		notNegative("RetryConfig.MaxRetryAfter", c.MaxRetryAfter),
+		check.Duration("RetryConfig.MaxRetryAfter", c.MaxRetryAfter),
 	)
 }
 
-func (c RetryConfig) withDefaults() RetryConfig {
+func (c RetryConfig) withDefaults() *RetryConfig {
+	c.conflictAttempts = cmp.Or(c.MaxAttempts, 10)
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, 3)
 	c.Disabled = c.Disabled || c.MaxAttempts == 1
 	c.MaxDelay = cmp.Or(c.MaxDelay, max(5*time.Second, c.BaseDelay))
 	c.BaseDelay = cmp.Or(c.BaseDelay, min(100*time.Millisecond, c.MaxDelay))
 	c.MaxRetryAfter = cmp.Or(c.MaxRetryAfter, 30*time.Second)
-	if c.RetryIf == nil {
-		c.RetryIf = notFutile
-	}
 	if c.Budget == nil {
 		c.Budget = NewBudget(BudgetConfig{})
 	}
-	return c
+	return &c
+}
+
+func (c *RetryConfig) attemptsFor(v Verdict) int {
+	if v.Conflict {
+		return c.conflictAttempts
+	}
+	return c.MaxAttempts
+}
+
+// wants reports whether err, whose verdict is v, is of a kind to retry. A mark
+// that calls it an answer is final, but RetryIf decides on one that brace only
+// recognised.
+func (c *RetryConfig) wants(err error, v Verdict) bool {
+	if _, marked := findVerdict(err); v.settled() && (marked || c.RetryIf == nil) {
+		return false
+	}
+	if c.RetryIf != nil {
+		return c.RetryIf(err)
+	}
+	return v.Retry == Retryable || !neterr.Futile(err)
 }
 
 func (c *RetryConfig) newBackOff() backoff.BackOff {

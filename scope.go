@@ -2,18 +2,48 @@ package brace
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
+	"time"
+
+	"github.com/brace-go/brace/internal/circuit"
 )
 
-// A scope is all that brace carries in a context, so that a call looks it up
-// once. It is copied to be changed.
+// A scope is the context that carries all of brace's values, so that a call looks
+// them up once. It is copied to be changed.
 type scope struct {
-	retries    int // attempts before this one
+	context.Context
+
+	// Calls nested in fn inherit these.
 	atMostOnce bool
-	key        string
-	keyBound   bool // key belongs to a call in progress, and is no longer on offer
-	hold       *hold
+	patient    bool
+	priority   Priority
+	tenant     string
+	key        callKey
 	watch      *retryWatch
+	probe      *circuit.Probe
+
+	own
+}
+
+// own is the part of a scope that belongs to one call. A call nested in fn starts
+// without it, and a call through a user's wrapper goes on with it.
+type own struct {
+	retries int  // attempts before this one, by the nearest Retry
+	repeat  bool // Some layer has sent this request before.
+	hedge   bool
+	probing bool // A breaker refuses every other call until this one ends.
+
+	waited   time.Duration // in queues, over all attempts
+	giveUpAt time.Time     // for a patient call that has no deadline
+	madeKey  string        // the key that was generated for an earlier attempt
+
+	hold     *hold     // set under Open
+	wrapped  *wrapped  // set while a user's policy has the call
+	reporter *reporter // for the layers inside that policy that have none
+
+	wantsRoute bool   // fn is ours, and needs route.
+	route      *route // the gates that the attempt has passed
 }
 
 type scopeKey struct{}
@@ -27,11 +57,25 @@ func scopeOf(ctx context.Context) *scope {
 	return &emptyScope
 }
 
-func withScope(ctx context.Context, change func(*scope)) context.Context {
-	s := *scopeOf(ctx)
-	change(&s)
-	return context.WithValue(ctx, scopeKey{}, &s)
+func (s *scope) Value(key any) any {
+	if _, ok := key.(scopeKey); ok {
+		return s
+	}
+	return s.Context.Value(key)
 }
+
+// String keeps the key and the tenant out of a printed context.
+func (s *scope) String() string { return fmt.Sprintf("%v.WithValue(brace)", s.Context) }
+
+// under returns a copy of s, to change, that is a child of ctx.
+func (s *scope) under(ctx context.Context) *scope {
+	child := *s
+	child.Context = ctx
+	return &child
+}
+
+// rescope is under for the scope that ctx has.
+func rescope(ctx context.Context) *scope { return scopeOf(ctx).under(ctx) }
 
 // Attempt returns, inside fn, the number of the running attempt, from 1.
 func Attempt(ctx context.Context) int { return scopeOf(ctx).retries + 1 }
@@ -40,15 +84,18 @@ func Attempt(ctx context.Context) int { return scopeOf(ctx).retries + 1 }
 // as unsafe to repeat. They are never hedged, and are retried only after an
 // attempt that is known not to have been sent.
 func AtMostOnce(ctx context.Context) context.Context {
-	return withScope(ctx, func(s *scope) { s.atMostOnce = true })
+	s := rescope(ctx)
+	s.atMostOnce = true
+	return s
 }
 
 // WatchRetries is for server adapters. The returned function reports whether a
 // call made with the returned context has given up retrying, here or further
 // downstream. If so, the server should tell its own caller not to retry.
 func WatchRetries(ctx context.Context) (_ context.Context, gaveUp func() bool) {
-	w := &retryWatch{outer: scopeOf(ctx).watch}
-	return withScope(ctx, func(s *scope) { s.watch = w }), w.gaveUp.Load
+	s := rescope(ctx)
+	s.watch = &retryWatch{outer: s.watch}
+	return s, s.watch.gaveUp.Load
 }
 
 type retryWatch struct {

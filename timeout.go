@@ -1,9 +1,14 @@
 package brace
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
+
+	"github.com/brace-go/brace/internal/quantile"
+	"github.com/brace-go/brace/internal/validate"
 )
 
 // Timeout bounds one attempt. The limit shows in the attempt's ctx.Deadline.
@@ -15,7 +20,7 @@ type Timeout struct {
 
 // NewTimeout returns a timeout of d. It panics unless d is positive.
 func NewTimeout(d time.Duration) *Timeout {
-	must(want(d > 0, "NewTimeout's duration", d, "more than 0"))
+	validate.Must(check.Want(d > 0, "NewTimeout's duration", d, "more than 0"))
 	return &Timeout{fixed: d}
 }
 
@@ -30,29 +35,46 @@ func (t *Timeout) Duration() time.Duration {
 // Do runs fn with a time limit. If fn fails once that has passed, the error
 // matches [ErrTimeout] too.
 func (t *Timeout) Do(ctx context.Context, fn func(context.Context) error) error {
-	return t.run(ctx, begin(ctx, fn))
+	return do(ctx, t, fn)
 }
 
-func (t *Timeout) run(parent context.Context, c call) error {
+func (t *Timeout) run(parent context.Context, c call) (trace, error) {
 	limit, start := t.Duration(), time.Now()
 	ctx, cancel := context.WithDeadline(parent, start.Add(limit))
 	defer c.endContext(cancel)
 
-	err := c.next(ctx)
+	tr, err := c.next(ctx)
 	switch {
 	case err == nil || VerdictOf(err).Outcome == Success:
 		if t.adaptive != nil {
 			t.adaptive.answered(time.Since(start))
 		}
-		return err
+		return tr, err
 	case !expiredAlone(ctx, parent):
-		return err
+		return tr, err
 	}
 	if t.adaptive != nil {
 		t.adaptive.timedOut(limit)
 	}
 	c.reporter().emit(parent, Event{Kind: EventTimeout, Attempt: c.scope.retries + 1, Duration: limit, Err: err})
-	return c.explain(ErrTimeout, err)
+	e := c.explain(ErrTimeout, err)
+	e.timedOutAfter = limit
+	return tr, e
+}
+
+func (t *Timeout) describe(s *Stats) { s.Timeout = t.Duration() }
+
+// with returns a timeout of new settings that knows the latencies that t does. t
+// may be nil.
+func (t *Timeout) with(fixed time.Duration, cfg AdaptiveTimeoutConfig) *Timeout {
+	if cfg == (AdaptiveTimeoutConfig{}) {
+		return NewTimeout(fixed)
+	}
+	next := NewAdaptiveTimeout(cfg)
+	if t != nil && t.adaptive != nil {
+		next.adaptive.p99 = t.adaptive.p99
+	}
+	return next
 }
 
 // expiredAlone reports whether ctx ran out on its own deadline, not its
@@ -63,4 +85,63 @@ func expiredAlone(ctx, parent context.Context) bool {
 		return false
 	}
 	return errors.Is(ended(ctx), context.DeadlineExceeded)
+}
+
+// AdaptiveTimeoutConfig configures a [Timeout] that follows the dependency's
+// p99 latency.
+type AdaptiveTimeoutConfig struct {
+	// Floor is the shortest timeout. Required.
+	Floor time.Duration `json:"floor" yaml:"floor"`
+	// Ceiling is the longest timeout, and the one in force for the first 100
+	// answers. Required, except in [New], where the default is Config.Timeout.
+	Ceiling time.Duration `json:"ceiling" yaml:"ceiling"`
+	// Multiplier times the p99 is the timeout; from 1.5 to 3. Default 2.
+	Multiplier float64 `json:"multiplier" yaml:"multiplier"`
+}
+
+// Validate reports each field that is out of range.
+func (c AdaptiveTimeoutConfig) Validate() error {
+	return errors.Join(
+		check.Want(c.Floor > 0, "AdaptiveTimeoutConfig.Floor", c.Floor, "more than 0"),
+		check.Want(c.Ceiling != 0, "AdaptiveTimeoutConfig.Ceiling", c.Ceiling, "more than 0"),
+		check.TimeLimit("AdaptiveTimeoutConfig.Ceiling", c.Ceiling),
+		check.AtMost("AdaptiveTimeoutConfig.Floor", c.Floor, "Ceiling", c.Ceiling),
+		check.Want(c.Multiplier == 0 || c.Multiplier >= 1.5 && c.Multiplier <= 3,
+			"AdaptiveTimeoutConfig.Multiplier", c.Multiplier, "0 (the default) or from 1.5 to 3"),
+	)
+}
+
+// NewAdaptiveTimeout returns a timeout that is a multiple of the p99 of about
+// the last 2,000 answers. It panics if cfg is not valid.
+func NewAdaptiveTimeout(cfg AdaptiveTimeoutConfig) *Timeout {
+	validate.Must(cfg.Validate())
+	cfg.Multiplier = cmp.Or(cfg.Multiplier, 2)
+	return &Timeout{adaptive: &adaptiveTimeout{cfg: cfg, p99: quantile.New(0.99)}}
+}
+
+type adaptiveTimeout struct {
+	cfg    AdaptiveTimeoutConfig
+	p99    *quantile.Estimator
+	streak atomic.Int64 // timeouts since the last answer
+}
+
+func (a *adaptiveTimeout) current() time.Duration {
+	p99, ok := a.p99.Value()
+	if scaled := float64(p99) * a.cfg.Multiplier; ok && scaled < float64(a.cfg.Ceiling) {
+		return max(time.Duration(scaled), a.cfg.Floor)
+	}
+	return a.cfg.Ceiling
+}
+
+// answered is not told of quick failures, which would drag the timeout down.
+func (a *adaptiveTimeout) answered(took time.Duration) {
+	a.streak.Store(0)
+	a.p99.Add(took, 1)
+}
+
+// timedOut counts the attempt as lasting its limit. Leaving it out would cut
+// off the tail and ratchet the timeout down. Timeouts in a row weigh more, so
+// that a breaker's few probes can lift the limit to a new, slower normal.
+func (a *adaptiveTimeout) timedOut(limit time.Duration) {
+	a.p99.Add(limit, 1<<min(a.streak.Add(1)-1, 5))
 }

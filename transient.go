@@ -18,9 +18,6 @@ func IsTransient(err error) bool {
 	return !v.Refused() && neterr.Transient(err)
 }
 
-// notFutile is the default RetryIf.
-func notFutile(err error) bool { return VerdictOf(err).Retry == Retryable || !neterr.Futile(err) }
-
 func isTimeout(err error) bool { return neterr.Timeout(err) }
 
 func as[E error](err error) (target E, ok bool) {

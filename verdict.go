@@ -1,11 +1,14 @@
 package brace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+
+	"github.com/brace-go/brace/internal/recognize"
 )
 
 // An Outcome is what an attempt says about the dependency's health.
@@ -32,8 +35,8 @@ const (
 
 func (a Advice) String() string { return enumName(a, "undecided", "retryable", "not retryable") }
 
-// A Verdict tells the policies what an error means. The zero value, which an
-// unmarked error has, is a failure that may have reached the dependency.
+// A Verdict tells the policies what an error means. The zero value, which most
+// unmarked errors have, is a failure that may have reached the dependency.
 //
 // A verdict that is both Neutral and NotSent is a refusal, which [Retry] does
 // not repeat. Your own policies can refuse that way.
@@ -43,10 +46,18 @@ type Verdict struct {
 	RetryAfter time.Duration // the least pause before another attempt
 	NotSent    bool          // the request cannot have reached the dependency
 	GaveUp     bool          // a layer further in, or a service downstream, is done retrying it
+
+	// Throttled says that the dependency is well, did nothing, and asks for fewer
+	// calls. It is never held against the dependency. See [Throttled].
+	Throttled bool
+	// Conflict says that all of fn was rolled back after losing a race, as a
+	// transaction can be. Its retry costs no budget, and the call gets 10 attempts
+	// unless [RetryConfig.MaxAttempts] is set.
+	Conflict bool
 }
 
 // Refused reports whether v is a refusal.
-func (v Verdict) Refused() bool { return v.Outcome == Neutral && v.NotSent }
+func (v Verdict) Refused() bool { return v.Outcome == Neutral && v.NotSent && !v.Throttled }
 
 // settled reports a proper answer that does not ask for another attempt.
 func (v Verdict) settled() bool { return v.Outcome == Success && v.Retry != Retryable }
@@ -75,6 +86,16 @@ func RetryAfter(err error, d time.Duration) error {
 	return Mark(err, Verdict{Retry: Retryable, RetryAfter: max(d, 0)})
 }
 
+// Throttled marks err as the answer of a dependency that is well, did nothing, and
+// asks for fewer calls. retryAfter is the pause that it asked for, or 0.
+func Throttled(err error, retryAfter time.Duration) error {
+	v := throttled
+	v.RetryAfter = max(retryAfter, 0)
+	return Mark(err, v)
+}
+
+var throttled = Verdict{Outcome: Neutral, Retry: Retryable, Throttled: true}
+
 type markedError struct {
 	err     error
 	verdict Verdict
@@ -95,13 +116,34 @@ func maybeSent(err error) error {
 	return Mark(err, v)
 }
 
-// VerdictOf returns the outermost mark on err. A nil error is a Success.
+// VerdictOf returns the outermost mark on err. A nil error is a Success. With no
+// mark, it returns what brace knows of the errors of SQL drivers, go-redis and the
+// AWS SDK: that sql.ErrNoRows is an answer, for example.
 func VerdictOf(err error) Verdict {
 	if err == nil {
 		return Verdict{Outcome: Success}
 	}
-	v, _ := findVerdict(err)
+	v, marked := findVerdict(err)
+	if marked {
+		return v
+	}
+	switch recognize.Error(err) {
+	case recognize.Answer:
+		v.Outcome = Success
+	case recognize.Conflict:
+		v.Outcome, v.Retry = Success, Retryable
+	case recognize.Transient:
+		v.Retry = Retryable
+	case recognize.Throttled:
+		v.Outcome, v.Retry, v.Throttled = Neutral, Retryable, true
+	}
 	return v
+}
+
+// lostRace reports whether err, whose verdict is v, is a conflict between callers.
+// That is no sign of the outage that a retry budget guards against.
+func lostRace(err error, v Verdict) bool {
+	return v.Conflict || v.Outcome == Success && recognize.Error(err) == recognize.Conflict
 }
 
 func findVerdict(err error) (_ Verdict, found bool) {
@@ -109,7 +151,12 @@ func findVerdict(err error) (_ Verdict, found bool) {
 	case *markedError:
 		return e.verdict, true
 	case *Error:
-		return e.verdict, true
+		if e.judged {
+			return e.verdict, true
+		}
+		v, found := findVerdict(cmp.Or(e.Err, e.Reason))
+		v.RetryAfter = max(v.RetryAfter, e.RetryAfter)
+		return v, found
 	case *backoff.PermanentError:
 		return permanent, true
 	case interface{ Unwrap() error }:
@@ -124,7 +171,7 @@ func findVerdict(err error) (_ Verdict, found bool) {
 // jointVerdict takes the first mark's outcome, and the most careful view of the
 // rest: one branch that was sent, or is unsafe to repeat, speaks for all.
 func jointVerdict(errs []error) (joint Verdict, found bool) {
-	noneSent := true
+	noneSent, allConflicts := true, true
 	for _, err := range errs {
 		v, marked := findVerdict(err)
 		noneSent = noneSent && v.NotSent
@@ -134,7 +181,9 @@ func jointVerdict(errs []error) (joint Verdict, found bool) {
 		joint.Retry = max(joint.Retry, v.Retry)
 		joint.RetryAfter = max(joint.RetryAfter, v.RetryAfter)
 		joint.GaveUp = joint.GaveUp || v.GaveUp
+		allConflicts = allConflicts && v.Conflict
 	}
+	joint.Conflict = found && allConflicts
 	joint.NotSent = found && noneSent
 	return joint, found
 }
@@ -148,6 +197,9 @@ const wireSlack = time.Millisecond
 // caller's deadline cut it off before it had had a fair time.
 func judge(ctx context.Context, err error, took, fair time.Duration) Outcome {
 	v := VerdictOf(err)
+	if v.Throttled {
+		return Neutral
+	}
 	if v.Outcome != Failure || v.GaveUp {
 		return v.Outcome
 	}

@@ -28,8 +28,7 @@ func (c *Counts) add(o Counts, sign int64) {
 // Summary is the window just after a call was added.
 type Summary struct {
 	Counts
-	Streak    int64         // failures in a row, however old
-	StreakFor time.Duration // from the first of them to the last
+	Streak int64 // failures in a row, however old
 }
 
 // Window is safe for concurrent use.
@@ -37,14 +36,13 @@ type Window struct {
 	quickUntil atomic.Int64
 	quick      atomic.Int64
 
-	mu          sync.Mutex
-	width       time.Duration // of a bucket
-	end         time.Duration // of the newest bucket
-	newest      int
-	ring        [buckets]Counts
-	total       Counts
-	streakStart time.Duration
-	streak      int64
+	mu     sync.Mutex
+	width  time.Duration // of a bucket
+	end    time.Duration // of the newest bucket
+	newest int
+	ring   [buckets]Counts
+	total  Counts
+	streak int64
 }
 
 // New returns an empty window. It forgets a call after 90% to 100% of span.
@@ -81,9 +79,6 @@ func (w *Window) Add(now time.Duration, failed, slow bool) Summary {
 		call.Failed = 1
 		w.streak++
 	}
-	if w.streak <= 1 {
-		w.streakStart = now
-	}
 	w.count(call)
 
 	if w.total.Failed == 0 && w.total.Slow == 0 {
@@ -91,7 +86,7 @@ func (w *Window) Add(now time.Duration, failed, slow bool) Summary {
 	} else {
 		w.quickUntil.Store(math.MinInt64)
 	}
-	return Summary{w.total, w.streak, now - w.streakStart}
+	return Summary{w.total, w.streak}
 }
 
 func (w *Window) count(c Counts) {

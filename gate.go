@@ -1,0 +1,189 @@
+package brace
+
+import (
+	"context"
+	"time"
+
+	"github.com/brace-go/brace/internal/queue"
+)
+
+// A gate admits attempts or refuses them. The breaker, the rate limit, the
+// bulkhead, the adaptive limit and a group's cap are gates, and [pass] takes an
+// attempt through any of them. P is the gate's permit, a plain value.
+type gate[P any] interface {
+	layer
+	// admit gives a permit, perhaps after attempt.wait, or refuses.
+	admit(ctx context.Context, a attempt) (P, admission)
+	// settle takes a permit back, exactly once. If o.lasting is set, it may
+	// return what is to last as long as the result of Open.
+	settle(ctx context.Context, p P, o outcome) lease
+	// observesOnly reports whether a refusal is only to be reported.
+	observesOnly() bool
+}
+
+// An admission is a gate's answer. Its zero value admits the attempt as it is.
+type admission struct {
+	refusal *Error          // with Reason set, and perhaps Err and RetryAfter
+	waited  time.Duration   // as attempt.wait returned it
+	ctx     context.Context // if set, the attempt goes on in it
+}
+
+// An outcome is how an admitted attempt ended.
+type outcome struct {
+	err     error         // errAbandoned if fn panicked, or the attempt was refused after all
+	waited  time.Duration // in queues further in
+	lasting bool          // It succeeded, and its result is still to be read.
+}
+
+var errAbandoned = Mark(context.Canceled, Verdict{Outcome: Neutral})
+
+// pass is the run of every gate.
+func pass[P any, G gate[P]](ctx context.Context, c call, g G) (t trace, err error) {
+	permit, a := g.admit(ctx, attempt{c.scope, c.route})
+	if a.refusal != nil {
+		return c.turnAway(ctx, g, a, g.observesOnly())
+	}
+	o := outcome{err: errAbandoned}
+	defer func(ctx context.Context) {
+		if l := g.settle(ctx, permit, o); l != nil {
+			c.scope.hold.keep(l)
+		}
+	}(ctx)
+
+	if a.ctx != nil || a.waited > 0 {
+		if ctx, c, err = c.admitted(ctx, a); err != nil {
+			return trace{waited: a.waited}, err
+		}
+	}
+	c.route = c.passing(g)
+	t, err = c.next(ctx)
+	o = outcome{err, t.waited, c.lasting()}
+	t.waited += a.waited
+	return t, err
+}
+
+// admitted applies an admission. It fails if a gate further out has revoked its
+// permit during the wait.
+func (c call) admitted(ctx context.Context, a admission) (context.Context, call, error) {
+	if a.ctx != nil {
+		ctx, c.scope = a.ctx, scopeOf(a.ctx)
+	}
+	if a.waited == 0 {
+		return ctx, c, nil
+	}
+	if refusal := c.route.revoked(ctx, c.scope); refusal != nil {
+		return ctx, c, c.refuse(ctx, refusal)
+	}
+	ctx, c = c.in(c.scope.under(ctx))
+	c.scope.waited += a.waited
+	c.reporter().emit(ctx, Event{Kind: EventQueued, Duration: a.waited, Priority: c.scope.priority})
+	return ctx, c, nil
+}
+
+func (c call) turnAway(ctx context.Context, g layer, a admission, observeOnly bool) (trace, error) {
+	if observeOnly {
+		c.reporter().emit(ctx, Event{Kind: EventWouldRefuse, Reason: label(a.refusal.Reason), Priority: c.scope.priority})
+		c.route = c.passing(g)
+		return c.next(ctx)
+	}
+	if a.waited > 0 {
+		if refusal := c.route.revoked(ctx, c.scope); refusal != nil {
+			a.refusal = refusal // That is what ended the wait.
+		}
+	}
+	return trace{waited: a.waited}, c.refuse(ctx, a.refusal)
+}
+
+// An attempt is what a gate knows of the one that asks to pass. The scope says
+// whether it is a repeat, a hedge or a probe, and whether it is patient.
+type attempt struct {
+	*scope
+	passed *route
+}
+
+func (a attempt) class() queue.Class {
+	return queue.Class{Tenant: a.tenant, Priority: int8(a.priority), Patient: a.patient}
+}
+
+// mayWait returns how long the attempt may wait at a gate that lets a call wait
+// for limit. A hedge never waits, since it might wait for its own attempt's permit.
+func (a attempt) mayWait(ctx context.Context, limit time.Duration) time.Duration {
+	switch {
+	case a.hedge:
+		return 0
+	case a.patient:
+		return a.patience(ctx)
+	default:
+		return limit
+	}
+}
+
+// wait runs acquire with a context that ends after limit, or as soon as a gate
+// further out revokes its permit. A limit of 0 or less fails at once.
+func (a attempt) wait(ctx context.Context, limit time.Duration, acquire func(context.Context) bool) (waited time.Duration, ok bool) {
+	if limit <= 0 {
+		return 0, false
+	}
+	start := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for r := a.passed; r != nil; r = r.outer {
+		if g, ok := r.layer.(revoker); ok {
+			defer g.onRevoke(cancel)()
+		}
+	}
+	ok = a.passed.revoked(ctx, a.scope) == nil && acquire(ctx)
+	return max(time.Since(start), 1), ok
+}
+
+// A revoker is a gate whose permit can lapse while the attempt waits further in.
+type revoker interface {
+	// revoked returns the refusal for an attempt in s that must not go on, or nil.
+	revoked(ctx context.Context, s *scope) *Error
+	// onRevoke has wake called whenever permits lapse, until stop is called.
+	onRevoke(wake func()) (stop func())
+}
+
+// A route is the gates that an attempt has passed, innermost first. A hedge takes
+// the same route, and a waiter asks it whether to go on waiting.
+type route struct {
+	step
+	outer *route
+}
+
+// passing returns the call's route with l added. Nearly every call comes to a link
+// by the same route, so reusing the last one saves the allocation.
+func (c call) passing(l layer) *route {
+	if c.at == nil {
+		if !c.scope.wantsRoute {
+			return nil
+		}
+		return &route{step{layer: l}, c.route}
+	}
+	r := c.at.route.Load()
+	if r == nil || r.outer != c.route {
+		r = &route{c.at.step, c.route}
+		c.at.route.Store(r)
+	}
+	return r
+}
+
+func (r *route) revoked(ctx context.Context, s *scope) *Error {
+	for ; r != nil; r = r.outer {
+		if g, ok := r.layer.(revoker); ok {
+			if refusal := g.revoked(ctx, s); refusal != nil {
+				return refusal
+			}
+		}
+	}
+	return nil
+}
+
+// reportTo is for the nameless gates that a user's policy has added to known.
+func (r *route) reportTo(to *reporter, known *route) {
+	for ; r != nil && r != known; r = r.outer {
+		if a, ok := r.layer.(announcer); ok && r.reporter == nil {
+			a.reportTo(to)
+		}
+	}
+}

@@ -1,0 +1,125 @@
+package brace
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/brace-go/brace/internal/queue"
+)
+
+// Patient marks the calls made with the returned context, nested ones too, as
+// ones that would rather be late than fail: jobs, consumers and start-up.
+//
+// A patient call waits where another would be refused: at an open breaker, a full
+// bulkhead or adaptive limit, a rate limit and an empty retry budget. Throttled
+// attempts cost it nothing, and it keeps trying through an outage. A request that
+// keeps failing while others succeed still ends after [RetryConfig.MaxAttempts].
+// It never repeats a write that is unsafe to repeat, and a breaker that is forced
+// open refuses it.
+//
+// Its context's deadline or a [Deadline] bounds the waiting, or else 15 minutes.
+// At most 20,000 patient calls wait at one gate, and more are refused. After an
+// outage they come back gradually: the first 100 in a second, 10,000 in ten.
+func Patient(ctx context.Context) context.Context {
+	s := rescope(ctx)
+	s.patient = true
+	return s
+}
+
+const maxPatience = 15 * time.Minute
+
+// patience returns how much longer a patient call may wait.
+func (s *scope) patience(ctx context.Context) time.Duration {
+	switch left := timeLeft(ctx); {
+	case left != forever:
+		return left
+	case s.giveUpAt.IsZero():
+		return maxPatience // A policy made it patient after it had begun.
+	default:
+		return time.Until(s.giveUpAt)
+	}
+}
+
+var errTooManyWaiting = fmt.Errorf("%d patient calls are waiting already", queue.MaxPatient)
+
+// A waitingRoom holds patient calls through an outage. Only the call at its door
+// looks whether it can go on, so the others cost nothing and no goroutine is
+// needed. They then leave at a rate that grows steadily, like a slow start.
+type waitingRoom struct {
+	open sync.Once
+	door *queue.Semaphore
+	left int // since a call last had to stay; the door guards it
+}
+
+const (
+	lookEvery = 100 * time.Millisecond
+	firstGap  = 50 * time.Millisecond // With gaps of firstGap/√n, 100·t² calls leave in t seconds.
+)
+
+// wait returns nil as soon as ready has reported true in the call's turn.
+func (r *waitingRoom) wait(ctx context.Context, c queue.Class, ready func() bool) error {
+	r.open.Do(func() { r.door = queue.NewSemaphore(1) })
+	if !r.door.Acquire(ctx, c, 0) {
+		if ctx.Err() == nil {
+			return errTooManyWaiting
+		}
+		return ctx.Err()
+	}
+	defer r.door.Release()
+	for pause := time.Duration(float64(firstGap) / math.Sqrt(float64(r.left+1))); ; pause = lookEvery {
+		if err := sleep(ctx, pause); err != nil {
+			return err
+		}
+		if ready() {
+			r.left++
+			return nil
+		}
+		r.left = 0
+	}
+}
+
+// A pulse tells whether the dependency has answered an attempt that began after
+// some failure. Failures of patient calls are numbered, and a success that began
+// after one passes that number on. With no such failures, a success only reads.
+type pulse struct{ failures, answered atomic.Uint64 }
+
+func (p *pulse) fail() (number uint64) { return p.failures.Add(1) }
+
+// succeed takes what failures was as the attempt began.
+func (p *pulse) succeed(failures uint64) {
+	if failures > p.answered.Load() {
+		p.answered.Store(failures)
+	}
+}
+
+func (p *pulse) answeredSince(failure uint64) bool { return p.answered.Load() >= failure }
+
+// A vigil decides which of a patient call's failures count as its attempts. Those
+// in an outage say nothing of the request, so they are forgiven.
+type vigil struct {
+	strikes     int
+	first, last uint64 // the pulse's numbers of the first strike, and of the last failure
+	inOutage    bool
+}
+
+// exhausted takes in a failure. answered is what the pulse had passed on as that
+// attempt began.
+func (v *vigil) exhausted(p *pulse, answered uint64, maxAttempts int) bool {
+	previous := v.last
+	v.last = p.fail()
+	if v.inOutage = v.inOutage && answered < previous; v.inOutage {
+		return false
+	}
+	if v.strikes++; v.strikes == 1 {
+		v.first = v.last
+	}
+	if v.strikes < maxAttempts || answered >= v.first {
+		return v.strikes >= maxAttempts
+	}
+	v.strikes, v.inOutage = 0, true
+	return false
+}
