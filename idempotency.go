@@ -42,8 +42,9 @@ func (i *Idempotency) Do(ctx context.Context, fn func(context.Context) error) er
 
 // A callKey is the key in a scope, and whose it is.
 type callKey struct {
-	value string
-	state keyState
+	value     string
+	state     keyState
+	generated bool
 }
 
 type keyState uint8
@@ -51,12 +52,11 @@ type keyState uint8
 const (
 	keyNone      keyState = iota
 	keyOffered            // The next call may take it.
-	keyTaken              // It was offered, and is now this call's.
-	keyGenerated          // It was made for this call.
+	keyBound              // It is this call's own.
 	keyInherited          // It belongs to a call that this one is nested in.
 )
 
-func (k callKey) bound() bool { return k.state == keyTaken || k.state == keyGenerated }
+func (k callKey) bound() bool { return k.state == keyBound }
 
 func (i *Idempotency) run(ctx context.Context, c call) (trace, error) {
 	var key callKey
@@ -64,11 +64,11 @@ func (i *Idempotency) run(ctx context.Context, c call) (trace, error) {
 	case had.bound():
 		return c.next(ctx)
 	case had.state == keyOffered && had.value != "":
-		key = callKey{had.value, keyTaken}
+		key = callKey{value: had.value, state: keyBound}
 	case i.require && !c.scope.wrapped.hasKey():
 		return trace{}, c.refuse(ctx, &Error{Reason: ErrKeyRequired, verdict: Verdict{Retry: NotRetryable}})
 	case i.generate, i.require:
-		if key = (callKey{c.scope.madeKey, keyGenerated}); key.value == "" {
+		if key = (callKey{c.scope.madeKey, keyBound, true}); key.value == "" {
 			key.value = randomKey()
 		}
 	case had.value == "":
@@ -77,7 +77,7 @@ func (i *Idempotency) run(ctx context.Context, c call) (trace, error) {
 	ctx, c = c.in(c.scope.under(ctx))
 	c.scope.key = key
 	t, err := c.next(ctx)
-	if key.state == keyGenerated && t.keyed == nil {
+	if key.generated && t.keyed == nil {
 		t.keyed = c.scope
 	}
 	return t, err
@@ -91,7 +91,7 @@ func WithIdempotencyKey(ctx context.Context, key string) context.Context {
 		key = "" // It would arrive as no key, so it must not make a write look safe.
 	}
 	s := rescope(ctx)
-	s.key = callKey{key, keyOffered}
+	s.key = callKey{value: key, state: keyOffered}
 	return s
 }
 

@@ -86,8 +86,8 @@ func (w *wrapped) resume(ctx context.Context) error {
 	} else {
 		t, err = c.next(ctx)
 	}
-	if s.atMostOnce && !outer.atMostOnce {
-		err = unrepeatable(err)
+	if s.atMostOnce {
+		err = unrepeatable(err) // Neither the policy nor a Retry around it can see the scope.
 	}
 	w.record(t, err, time.Since(start))
 	return err
@@ -104,11 +104,14 @@ func (w *wrapped) claim(s *scope) (first bool) {
 	if w.trace.keyed != nil {
 		s.madeKey = w.trace.keyed.key.value
 	}
+	if s.key.state == keyInherited && s.key != w.scope.key {
+		s.key.state = keyBound // It was bound by a policy that another was nested in by hand.
+	}
 	switch {
-	case s.key.state == keyOffered, s.key.state == keyTaken: // The policy chose it.
+	case s.key.state == keyOffered, s.key.bound() && !s.key.generated: // The policy chose it.
 	case w.scope.key.bound():
 		s.key = w.scope.key
-	case s.key.state == keyGenerated:
+	case s.key.bound():
 		if s.madeKey != "" {
 			s.key.value = s.madeKey
 		}

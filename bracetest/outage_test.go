@@ -15,7 +15,7 @@ func TestPaymentsRecoversAfterAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		faults := bracetest.NewInjector(bracetest.Config{ErrorRate: 1})
 		payments := brace.Chain(newPayments(), faults)
-		for range 4 {
+		for range 10 {
 			_ = payments.Do(t.Context(), charge)
 		}
 		assert.ErrorIs(t, payments.Do(t.Context(), charge), brace.ErrBreakerOpen)
