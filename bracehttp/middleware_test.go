@@ -86,7 +86,7 @@ func TestWriteErrorAnswersForEachKindOfFailure(test *testing.T) {
 		"429, long pause":  {failure(retrying, answer(429, "Retry-After", "90")), 503, "90", "false"},
 		"refused":          {failure(open, answer(200)), 503, "", "false"},
 		"part of a second": {brace.RetryAfter(brace.ErrRateLimited, 1100*time.Millisecond), 503, "2", ""},
-		"504":              {failure(once, answer(504)), 504, "", "false"},
+		"504":              {failure(once, answer(504)), 504, "", ""},
 		"timeout":          {failure(brace.NewTimeout(short), hang), 504, "", ""},
 		"socket timeout":   {&net.OpError{Op: "read", Err: os.ErrDeadlineExceeded}, 504, "", ""},
 	} {
@@ -192,7 +192,7 @@ func uploadForm(t *testing.T) *http.Request {
 	_, _ = io.WriteString(file, "pixels")
 	require.NoError(t, form.Close())
 	return newRequest(t.Context(), http.MethodPost, "/", strings.NewReader(body.String()),
-		"Content-Type", form.FormDataContentType(), "Idempotency-Key", "k", ourTimeout, "30000")
+		"Content-Type", form.FormDataContentType(), "Idempotency-Key", "k", ourTimeout, "30000", callersPriority, "8")
 }
 
 func TestMiddlewareRemovesTheTemporaryFilesOfAFormParsedUnderIt(t *testing.T) {
@@ -215,6 +215,7 @@ func TestMiddlewareRemovesTheTemporaryFilesOfAFormParsedUnderIt(t *testing.T) {
 	for name, wrap := range map[string]func(http.Handler) http.Handler{
 		"Deadline":             bracehttp.Deadline(bracehttp.DeadlineConfig{}),
 		"RetryGuard":           bracehttp.RetryGuard,
+		"TrustPriority":        bracehttp.TrustPriority,
 		"Shed":                 bracehttp.Shed(brace.Chain()),
 		"Idempotency":          keyed(func(*http.Request) {}),
 		"Idempotency in Scope": keyed(parse),

@@ -22,6 +22,9 @@ var errHandlerRan = errors.New("bracehttp: the handler has already run")
 // Retry-After, and inside [Idempotency] its key is freed. A handler that runs out
 // of time and writes nothing answers 504. Shed panics if p is nil.
 //
+// Where p makes requests wait, it follows the priority and tenant of their
+// contexts. Set those in middleware further out, or with [TrustPriority].
+//
 // The handler runs at most once, even if p retries. To p, it has failed if it
 // answers 5xx or outlasts its deadline.
 func Shed(p brace.Policy) func(http.Handler) http.Handler {
