@@ -45,6 +45,14 @@ func (c *client) begin(ctx context.Context, conn *grpc.ClientConn, method string
 	return ctx, call
 }
 
+// outgoing returns an attempt's context with the metadata that we add.
+func (c *call) outgoing(ctx context.Context) context.Context {
+	if c.sendPriority {
+		ctx = withPriorityMetadata(ctx)
+	}
+	return c.sendKey(ctx)
+}
+
 // An attempt receives what gRPC tells of one RPC on the wire. gRPC may write it
 // from another goroutine, so the other fields are read only once done is set.
 type attempt struct {

@@ -20,6 +20,7 @@ import (
 const (
 	keyHeader       = "idempotency-key"
 	replayedHeader  = "idempotent-replayed"
+	priorityHeader  = "x-request-priority"
 	pushbackTrailer = "grpc-retry-pushback-ms"
 )
 
@@ -63,6 +64,8 @@ func verdictFor(code codes.Code, askedForPause, unsent bool) brace.Verdict {
 	case unsent:
 		// Bad metadata, missing credentials or a closed client: the fault is on this side.
 		return brace.Verdict{Outcome: brace.Neutral, Retry: brace.NotRetryable, NotSent: true}
+	case code == codes.ResourceExhausted && askedForPause:
+		return brace.Verdict{Outcome: brace.Neutral, Retry: brace.Retryable, Throttled: true}
 	case code == codes.Aborted && askedForPause:
 		return brace.Verdict{Outcome: brace.Neutral, Retry: brace.Retryable}
 	case !isServerFault(code):

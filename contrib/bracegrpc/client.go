@@ -21,6 +21,10 @@ type ClientConfig struct {
 	// not even headers for longer than an attempt's timeout. Their set-up ends when
 	// the request is sent. Default none.
 	QuietStreams []string `json:"quiet_streams" yaml:"quiet_streams"`
+	// SendPriority sends a call's [brace.Priority] as the metadata
+	// x-request-priority, for a server with [UnaryTrustPriority]. The tenant is
+	// never sent. Default: neither is.
+	SendPriority bool `json:"send_priority" yaml:"send_priority"`
 	// Classify sees the verdict on each failed attempt, and returns the one to use.
 	// A call that is unsafe to repeat is still retried only if the verdict says
 	// NotSent. Default: the table at [UnaryClientInterceptor].
@@ -47,27 +51,38 @@ func (c ClientConfig) Validate() error {
 //
 // Once a call may have been sent, it is repeated only if it is safe: its method
 // is declared idempotent, or it has an idempotency key, which travels as the
-// metadata idempotency-key.
+// metadata idempotency-key. A key in the outgoing metadata wins over one from
+// [brace.WithIdempotencyKey], and that over one that p makes.
 //
 //	Attempt                          Retried                       Breaker
 //	no connection, so never sent     always                        failure
-//	stopped on this side             no                            neutral
-//	a message that is too large, or
-//	  a request that cannot be
-//	  encoded or decoded             no                            neutral
+//	the caller's own doing           no                            neutral
 //	Unavailable, DeadlineExceeded    if safe                       failure
-//	ResourceExhausted, Internal,
-//	  Unknown, DataLoss, Canceled    if safe and a pause is given  failure
+//	ResourceExhausted, with a pause  if safe                       neutral; throttled
 //	Aborted, with a pause            if safe                       neutral
+//	ResourceExhausted, with none     no                            failure
+//	Internal, Unknown, DataLoss,
+//	  Canceled by the server         if safe and a pause is given  failure
 //	any other code                   no                            success
 //
+// The caller's own doing is cancelling, closing the client, bad metadata or
+// credentials, a request that cannot be encoded or decoded, and a message over
+// a size limit. An attempt counts as never sent only on gRPC's own word, since
+// Unavailable does not prove that nothing ran. A replayed answer is not retried,
+// and neither is an inner interceptor's refusal, which is neutral.
+//
 // A server gives a pause in the trailer grpc-retry-pushback-ms or a RetryInfo
-// detail. A negative pushback forbids a retry, here and in every layer above.
+// detail, and the longer one counts. A pushback that is negative or unreadable
+// forbids a retry, here and in every layer above.
 //
 // An error has the status of the last attempt, details included. If there was
 // none, an open breaker is Unavailable, a full bulkhead or rate limit is
-// ResourceExhausted, and no time left is DeadlineExceeded. Either way
-// [errors.Is] finds brace's reason.
+// ResourceExhausted, no time left is DeadlineExceeded, and a missing key is
+// InvalidArgument. Either way [errors.Is] finds brace's reason. A call that its
+// caller cancelled is Canceled, even after a failed attempt.
+//
+// The call options Header, Trailer, Peer and OnFinish are served once, from the
+// last attempt.
 func UnaryClientInterceptor(p brace.Policy, cfg ClientConfig) grpc.UnaryClientInterceptor {
 	c := newClient(p, cfg)
 	return func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn,
@@ -75,7 +90,7 @@ func UnaryClientInterceptor(p brace.Policy, cfg ClientConfig) grpc.UnaryClientIn
 	) error {
 		ctx, call := c.begin(ctx, cc, method, opts)
 		_, err := brace.Get(ctx, p, func(ctx context.Context) (struct{}, error) {
-			ctx = call.sendKey(ctx)
+			ctx = call.outgoing(ctx)
 			err := invoker(ctx, method, req, reply, cc, call.nextAttempt(nil)...)
 			if err == nil {
 				return struct{}{}, nil
@@ -94,6 +109,7 @@ func UnaryClientInterceptor(p brace.Policy, cfg ClientConfig) grpc.UnaryClientIn
 
 type client struct {
 	idempotent, quiet methodSet
+	sendPriority      bool
 	override          func(Attempt) brace.Verdict
 }
 
@@ -102,5 +118,5 @@ func newClient(p brace.Policy, cfg ClientConfig) *client {
 		panic(errors.New("bracegrpc: the interceptor's policy is nil; want a brace.Policy"))
 	}
 	must(cfg.Validate())
-	return &client{newMethodSet(cfg.Idempotent), newMethodSet(cfg.QuietStreams), cfg.Classify}
+	return &client{newMethodSet(cfg.Idempotent), newMethodSet(cfg.QuietStreams), cfg.SendPriority, cfg.Classify}
 }

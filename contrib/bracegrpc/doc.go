@@ -7,5 +7,6 @@
 //
 // On a server, [UnaryRetryGuard] and [StreamRetryGuard] tell callers not to
 // repeat what was already retried further down, and [Idempotency] runs a keyed
-// call at most once.
+// call at most once. [UnaryTrustPriority] and [StreamTrustPriority] take a call's
+// priority from its caller.
 package bracegrpc

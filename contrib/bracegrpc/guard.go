@@ -18,7 +18,8 @@ import (
 // use this package, or gRPC's native retries, then do not retry.
 //
 // It also gives a status to an error from brace that has none, such as that of
-// an HTTP call, which gRPC would send as Unknown.
+// an HTTP call, which gRPC would send as Unknown. As in plain gRPC, the error's
+// text goes to the client.
 func UnaryRetryGuard(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	ctx, gaveUp := brace.WatchRetries(ctx)
 	reply, err := handler(ctx, req)
@@ -28,16 +29,17 @@ func UnaryRetryGuard(ctx context.Context, req any, _ *grpc.UnaryServerInfo, hand
 // StreamRetryGuard is [UnaryRetryGuard] as a [grpc.StreamServerInterceptor].
 func StreamRetryGuard(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	ctx, gaveUp := brace.WatchRetries(stream.Context())
-	err := handler(srv, &watchedStream{stream, ctx})
+	err := handler(srv, &streamWithContext{stream, ctx})
 	return guard(ctx, err, gaveUp())
 }
 
-type watchedStream struct {
+// A streamWithContext gives a handler another context than its stream's own.
+type streamWithContext struct {
 	grpc.ServerStream
 	ctx context.Context
 }
 
-func (s *watchedStream) Context() context.Context { return s.ctx }
+func (s *streamWithContext) Context() context.Context { return s.ctx }
 
 func guard(ctx context.Context, err error, gaveUp bool) error {
 	v := brace.VerdictOf(err)

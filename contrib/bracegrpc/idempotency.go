@@ -31,7 +31,8 @@ type IdempotencyConfig struct {
 	Exempt []string `json:"exempt" yaml:"exempt"`
 	// Fingerprint returns what a repeat must match besides its method: for example
 	// the request without a timestamp. It must not modify req. Default: the
-	// request's deterministic encoding.
+	// request's deterministic encoding, which can differ between builds with
+	// different schemas. A repeat is then refused, and does not run twice.
 	Fingerprint func(ctx context.Context, req proto.Message) []byte `json:"-" yaml:"-"`
 	// Dedup sets how long answers are kept, how large they may be, the handler's
 	// time limit and the observer. Default: its zero value.
@@ -65,13 +66,21 @@ func (c IdempotencyConfig) Validate() error {
 // stored, so [grpc.SendHeader] only sets headers, and [grpc.SetSendCompressor]
 // is not supported.
 //
-// The interceptor's own errors have an ErrorInfo detail with the reason:
+// Cookies and authentication metadata are not stored. Streams are never
+// deduplicated, whatever RequireKeyFor says.
 //
-//	InvalidArgument     the key is malformed or missing, or the scope is empty
-//	Aborted             the first call is still running; with a RetryInfo
-//	FailedPrecondition  the key was used for a different method or request
-//	Internal            the first call's outcome is unknown, or its answer was not kept
-//	Unavailable         the store is down or full; with a RetryInfo
+// The interceptor's own errors have an ErrorInfo detail in the domain "brace".
+// Its reason is IDEMPOTENCY_ followed by:
+//
+//	KEY_MISSING         InvalidArgument     the method requires a key
+//	KEY_MALFORMED       InvalidArgument     [dedup.ParseKey] refused the key
+//	SCOPE_MISSING       InvalidArgument     Scope returned ""
+//	MISMATCH            FailedPrecondition  the key was used for another method or request
+//	CONFLICT            Aborted             the first call is still running; with a pause
+//	STORE_FAILURE       Unavailable         the store or a commit failed; with a pause
+//	OUTCOME_UNKNOWN     Internal            the first call crashed or panicked
+//	ANSWER_NOT_KEPT     Internal            the first answer was too large, or not protobuf
+//	REQUEST_UNREADABLE  Internal            the request is not protobuf
 func Idempotency(cfg IdempotencyConfig) grpc.UnaryServerInterceptor {
 	must(cfg.Validate())
 	d := &deduplicator{cfg, dedup.NewRunner(cfg.Store, cfg.Dedup), newMethodSet(cfg.RequireKeyFor), newMethodSet(cfg.Exempt)}

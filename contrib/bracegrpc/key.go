@@ -2,6 +2,8 @@ package bracegrpc
 
 import (
 	"context"
+	"slices"
+	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -24,18 +26,22 @@ type keyOwnerKey struct{}
 func (c *call) offerKey(ctx context.Context) context.Context {
 	ctx = brace.WithoutInheritedKey(ctx)
 	md, _ := metadata.FromOutgoingContext(ctx)
-	keys := md.Get(keyHeader)
-	if len(keys) == 0 {
+	values := md.Get(keyHeader)
+	if len(values) == 0 {
 		return ctx
 	}
-	key := keys[0]
 	owner, _ := ctx.Value(keyOwnerKey{}).(keyOwner)
-	if key == "" || key == owner.key && owner != (keyOwner{c.conn, c.method, key}) {
+	keys := slices.DeleteFunc(values, func(key string) bool {
+		// A blank key would arrive as none, and another call's is not this one's.
+		return strings.TrimSpace(key) == "" || key == owner.key && owner != keyOwner{c.conn, c.method, key}
+	})
+	if c.keyInMetadata = len(keys) > 0; c.keyInMetadata {
+		md.Set(keyHeader, keys...)
+		ctx = brace.WithIdempotencyKey(ctx, keys[0])
+	} else {
 		md.Delete(keyHeader)
-		return metadata.NewOutgoingContext(ctx, md)
 	}
-	c.keyInMetadata = true
-	return brace.WithIdempotencyKey(ctx, key)
+	return metadata.NewOutgoingContext(ctx, md)
 }
 
 // sendKey moves the attempt's key, if it has one, into the outgoing metadata.

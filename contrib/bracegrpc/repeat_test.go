@@ -2,6 +2,7 @@ package bracegrpc_test
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -100,6 +101,47 @@ func TestKeyMakesAWriteRepeatable(t *testing.T) {
 	made := keysSent(ctx, brace.Config{SendKeys: true})
 	require.NotEmpty(t, made)
 	assert.Equal(t, thrice(made[0]), made)
+}
+
+func TestBlankKeyIsNoKey(t *testing.T) {
+	for _, blank := range []string{" ", "\t", "  \n"} {
+		for _, ctx := range []context.Context{withKey(t.Context(), blank), brace.WithIdempotencyKey(t.Context(), blank)} {
+			svc := failing(errUnavailable)
+			s := serve(t, svc)
+			_, _ = s.client(t, dependency(t, brace.Config{}), bracegrpc.ClientConfig{}).UnaryCall(ctx, &request{})
+			assert.Equal(t, 1, svc.count())
+			assert.Empty(t, svc.keys())
+
+			_, err := s.client(t, dependency(t, brace.Config{RequireKey: true}), bracegrpc.ClientConfig{}).UnaryCall(ctx, &request{})
+			assert.ErrorIs(t, err, brace.ErrKeyRequired)
+
+			_, _ = s.client(t, brace.Chain(), bracegrpc.ClientConfig{}).UnaryCall(withKey(ctx, "real"), &request{})
+			assert.Equal(t, []string{"real"}, svc.keys())
+		}
+	}
+}
+
+func TestWriteHasOneKeyHoweverThePoliciesAreStacked(t *testing.T) {
+	retry := func(persistent bool) brace.Policy {
+		return brace.NewRetry(brace.RetryConfig{BaseDelay: time.Microsecond, Persistent: persistent})
+	}
+	keyed := func(disabled bool) *brace.Dependency {
+		return dependency(t, brace.Config{SendKeys: true, Retry: brace.RetryConfig{Disabled: disabled}})
+	}
+	for name, c := range map[string]struct {
+		policy brace.Policy
+		runs   int
+	}{
+		"retry outside":      {brace.Chain(retry(false), keyed(true)), 3},
+		"persistent outside": {brace.Chain(retry(true), keyed(false)), 9},
+		"wrapped":            {brace.Chain(retry(false), brace.PolicyFunc(keyed(true).Do)), 3},
+		"both wrapped":       {brace.Chain(brace.PolicyFunc(retry(true).Do), brace.PolicyFunc(keyed(true).Do)), 3},
+	} {
+		svc := failing(errUnavailable)
+		_, _ = serve(t, svc).client(t, c.policy, bracegrpc.ClientConfig{}).UnaryCall(t.Context(), &request{})
+		assert.Len(t, svc.keys(), c.runs, name)
+		assert.Len(t, slices.Compact(svc.keys()), 1, name)
+	}
 }
 
 func TestOuterRetryDoesNotRepeatAWriteUnderANewKey(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -23,9 +24,11 @@ import (
 // and the call that starts it waits for that: see [ClientConfig.QuietStreams].
 // A client or bidirectional stream is set up once it is open on a connection.
 //
-// From then on only the caller's context bounds the stream. Its errors go to the
-// caller and not to p, so no message is ever delivered twice. It keeps its
-// bulkhead permit until it ends or the attempt's time is up.
+// From then on only the caller's context bounds the stream, and p does not
+// restart it, so no message is ever delivered twice. If the server or the network
+// then fails it, that counts in p's Stats and for its breaker; the caller's own
+// deadline does not. It keeps its bulkhead permit until it ends or the attempt's
+// time is up.
 //
 // A key is sent, but does not make a stream safe to repeat, since [Idempotency]
 // cannot replay one.
@@ -58,12 +61,14 @@ type clientStream struct {
 	desc     *grpc.StreamDesc
 	streamer grpc.Streamer
 
-	ready   chan struct{} // closed after set-up, which writes the next three
-	wire    wireStream
-	release func()
-	err     error // why set-up failed
+	ready      chan struct{} // closed after set-up, which writes the next four
+	wire       wireStream
+	attemptCtx context.Context
+	release    func()
+	err        error // why set-up failed
 
-	ended sync.Once
+	ended   sync.Once
+	failure error // why it ended, or nil; written under ended
 }
 
 // A wireStream is one attempt's stream.
@@ -85,20 +90,20 @@ func (s *clientStream) setUp(request any) {
 		}
 		close(s.ready)
 	}()
-	_, release, err := brace.Open(s.ctx, s.policy, func(ctx context.Context) (struct{}, error) {
+	attemptCtx, release, err := brace.Open(s.ctx, s.policy, func(ctx context.Context) (context.Context, error) {
 		s.wire.cancel() // the previous attempt's
 		if err := s.attempt(ctx, request); err != nil {
 			s.wire.cancel()
-			return struct{}{}, s.call.classify(ctx, err, false)
+			return nil, s.call.classify(ctx, err, false)
 		}
-		return struct{}{}, nil
+		return ctx, nil
 	})
-	s.release, s.err = release, withStatus(err)
+	s.attemptCtx, s.release, s.err = attemptCtx, release, withStatus(err)
 }
 
 // attempt opens s.wire, which the attempt's context can end only until it is set up.
 func (s *clientStream) attempt(ctx context.Context, request any) error {
-	ctx = s.call.sendKey(ctx)
+	ctx = s.call.outgoing(ctx)
 	lasting, cancel := context.WithCancel(s.ctx)
 	finished, finish := context.WithCancelCause(context.Background())
 	s.wire = wireStream{cancel: cancel, finished: finished}
@@ -144,16 +149,32 @@ func (s *clientStream) ask(stream grpc.ClientStream, request any) error {
 	return nil
 }
 
-// end frees what the stream holds. io.EOF is a clean end.
+// end reports how the stream ended, and frees what it holds. nil and io.EOF are
+// a clean end.
 func (s *clientStream) end(err error) {
 	s.ended.Do(func() {
+		switch {
+		case s.err != nil:
+			s.failure = s.err // the policy has seen it
+		case err != nil && !errors.Is(err, io.EOF):
+			if s.failure = s.mark(err); !callerLeft(s.ctx) {
+				brace.FailResult(s.attemptCtx, s.failure)
+			}
+		}
 		s.wire.cancel()
 		s.release()
-		if errors.Is(err, io.EOF) {
-			err = nil
-		}
-		s.call.finish(err)
+		s.call.finish(s.failure)
 	})
+}
+
+// mark classifies an error that came after set-up.
+func (s *clientStream) mark(err error) error { return withStatus(s.call.classify(s.ctx, err, false)) }
+
+// callerLeft reports whether ctx has ended. The server was sent its deadline,
+// and may act on that just before our own timer does.
+func callerLeft(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ctx.Err() != nil || ok && time.Until(deadline) <= time.Millisecond
 }
 
 func (s *clientStream) isReady() bool {
@@ -205,14 +226,19 @@ func (s *clientStream) RecvMsg(m any) error {
 		return err
 	}
 	err := s.wire.RecvMsg(m)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = withStatus(s.call.classify(s.ctx, err, false)) // for a retry or guard around the whole stream
-		noteGiveUp(s.ctx, err)
-	}
 	if err != nil || !s.desc.ServerStreams {
 		s.end(err)
 	}
-	return err
+	if err == nil || errors.Is(err, io.EOF) {
+		return err
+	}
+	// The mark is for a retry or guard around the whole stream.
+	marked := s.failure
+	if !errors.Is(marked, err) { // an inner interceptor has changed it
+		marked = s.mark(err)
+	}
+	noteGiveUp(s.ctx, marked)
+	return marked
 }
 
 func (s *clientStream) Header() (metadata.MD, error) {

@@ -231,3 +231,72 @@ func TestReceiverCanStartBeforeTheRequestIsSent(t *testing.T) {
 		assert.Equal(t, codes.DeadlineExceeded, status.Code(open(ctx).RecvMsg(&item{})))
 	})
 }
+
+func TestStreamThatFailsAfterSetUpCounts(t *testing.T) {
+	for name, c := range map[string]struct {
+		end      error
+		after    time.Duration
+		failures uint64
+	}{
+		"unavailable":            {errUnavailable, 0, 1},
+		"long after the timeout": {errUnavailable, time.Minute, 1},
+		"internal":               {status.Error(codes.Internal, "oops"), 0, 1},
+		"the server's timeout":   {status.Error(codes.DeadlineExceeded, "slow"), 0, 1},
+		"a clean end":            {nil, 0, 0},
+		"a proper answer":        {status.Error(codes.NotFound, "gone"), 0, 0},
+		"throttled":              {withRetryInfo(t, codes.ResourceExhausted, time.Second), 0, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				d, classified := fragile(t), 0
+				cfg := bracegrpc.ClientConfig{Classify: func(a bracegrpc.Attempt) brace.Verdict { classified++; return a.Verdict }}
+				_, err := download(t.Context(), serveInBubble(t, &service{stream: func(s serverStream, _ int) error {
+					_ = send(s, 1)
+					time.Sleep(c.after)
+					return c.end
+				}}).client(t, d, cfg))
+
+				assert.Equal(t, status.Code(c.end), status.Code(err))
+				assert.Equal(t, c.failures, d.Stats().Failures)
+				assert.Equal(t, c.failures > 0, d.Stats().State == brace.StateOpen)
+				assert.LessOrEqual(t, classified, 1)
+			})
+		})
+	}
+}
+
+func TestStreamsThatAllFailAfterSetUpOpenTheDefaultBreaker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		svc := &service{stream: func(s serverStream, _ int) error { return errors.Join(send(s, 1), errUnavailable) }}
+		client := serveInBubble(t, svc).client(t, dependency(t, brace.Config{}), allIdempotent)
+		refused := false
+		for range 40 {
+			_, err := download(t.Context(), client)
+			refused = refused || errors.Is(err, brace.ErrBreakerOpen)
+			time.Sleep(100 * time.Millisecond)
+		}
+		assert.True(t, refused)
+	})
+}
+
+func TestStreamThatItsCallerEndsDoesNotCount(t *testing.T) {
+	for name, leave := range map[string]func(context.CancelFunc, *grpc.ClientConn){
+		"cancel":   func(cancel context.CancelFunc, _ *grpc.ClientConn) { cancel() },
+		"deadline": func(context.CancelFunc, *grpc.ClientConn) {},
+		"close":    func(_ context.CancelFunc, conn *grpc.ClientConn) { _ = conn.Close() },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			d := fragile(t)
+			conn := serveInBubble(t, &service{stream: sendOneAndHang}).dial(t, intercept(d, allIdempotent)...)
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			time.AfterFunc(time.Second, func() { leave(cancel, conn) })
+
+			_, err := download(ctx, pb.NewTestServiceClient(conn))
+
+			assert.Error(t, err, name)
+			assert.Zero(t, d.Stats().Failures, name)
+			assert.Equal(t, brace.StateClosed, d.Stats().State, name)
+		})
+	}
+}

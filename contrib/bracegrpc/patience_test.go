@@ -1,0 +1,112 @@
+package bracegrpc_test
+
+import (
+	"context"
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/test/bufconn"
+
+	"github.com/brace-go/brace"
+	"github.com/brace-go/brace/contrib/bracegrpc"
+)
+
+func TestResourceExhaustedWithAPauseIsThrottling(t *testing.T) {
+	exhausted := status.Error(codes.ResourceExhausted, "quota")
+	for name, c := range map[string]struct {
+		err       error
+		pushback  []string
+		throttled bool
+	}{
+		"RetryInfo":    {withRetryInfo(t, codes.ResourceExhausted, time.Second), nil, true},
+		"pushback":     {exhausted, []string{"1000"}, true},
+		"no pause":     {exhausted, nil, false},
+		"another code": {errUnavailable, []string{"1000"}, false},
+	} {
+		d := fragile(t)
+		_, err := serve(t, doing(func(ctx context.Context) error {
+			_ = grpc.SetTrailer(ctx, metadata.MD{pushback: c.pushback})
+			return c.err
+		})).client(t, d, bracegrpc.ClientConfig{}).UnaryCall(t.Context(), &request{})
+
+		assert.Equal(t, c.throttled, brace.VerdictOf(err).Throttled, name)
+		assert.Equal(t, c.throttled, d.Stats().State == brace.StateClosed, name)
+	}
+}
+
+func TestPatientCallNeverRepeatsAThrottledWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		svc := failing(withRetryInfo(t, codes.ResourceExhausted, time.Second))
+		client := serveInBubble(t, svc).client(t, dependency(t, brace.Config{}), bracegrpc.ClientConfig{})
+		_, err := client.UnaryCall(brace.Patient(t.Context()), &request{})
+		assert.Equal(t, codes.ResourceExhausted, status.Code(err))
+		assert.Equal(t, 1, svc.count())
+	})
+}
+
+func TestPatientJobsFinishUnderAQuota(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var used atomic.Int32
+		refill := time.NewTicker(time.Second)
+		defer refill.Stop()
+		overQuota := withRetryInfo(t, codes.ResourceExhausted, time.Second)
+		client := serveInBubble(t, doing(func(context.Context) error {
+			select {
+			case <-refill.C:
+				used.Store(0)
+			default:
+			}
+			if used.Add(1) > 5 {
+				return overQuota
+			}
+			return nil
+		})).client(t, dependency(t, brace.Config{}), allIdempotent)
+
+		var jobs sync.WaitGroup
+		for range 100 {
+			jobs.Go(func() {
+				_, err := client.UnaryCall(brace.Patient(t.Context()), &request{})
+				assert.NoError(t, err)
+			})
+		}
+		jobs.Wait()
+	})
+}
+
+func TestPatientCallWaitsForAServerThatStartsLate(t *testing.T) {
+	for name, option := range map[string]grpc.CallOption{"fail fast": grpc.EmptyCallOption{}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				svc, listener, ready := failing(nil), bufconn.Listen(1<<16), time.Now().Add(2*time.Minute)
+				late := server{serveOn(t, listener, svc, nil), "memory", grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+					if time.Now().Before(ready) {
+						return nil, net.ErrClosed
+					}
+					return listener.DialContext(ctx)
+				})}
+				d, err := brace.New(brace.Config{Name: "backend", Timeout: time.Second})
+				require.NoError(t, err)
+				client := late.client(t, d, bracegrpc.ClientConfig{}) // a write, since nothing is sent before then
+
+				_, err = client.UnaryCall(t.Context(), &request{}, option)
+				require.True(t, brace.NotSent(err), err)
+
+				_, err = client.UnaryCall(brace.Patient(t.Context()), &request{}, option)
+				require.NoError(t, err)
+				assert.Equal(t, 1, svc.count())
+				// Most of the delay is gRPC's own backoff between dials.
+				assert.WithinRange(t, time.Now(), ready, ready.Add(3*time.Minute))
+			})
+		})
+	}
+}
