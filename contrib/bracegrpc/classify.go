@@ -41,7 +41,7 @@ func (c *call) classify(ctx context.Context, err error, keyed bool) error {
 	}
 	if inner.Refused() {
 		// NotSent stays as gRPC told it: the refused call may have followed ours.
-		v.Outcome, v.Retry = brace.Neutral, brace.NotRetryable
+		v.Outcome, v.Retry, v.Throttled = brace.Neutral, brace.NotRetryable, false
 	}
 	v.GaveUp = v.Outcome != brace.Success && (forbidden || inner.GaveUp)
 	if c.override != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"google.golang.org/grpc"
@@ -33,7 +34,12 @@ func TestInnerInterceptorsRefusalIsNeitherRetriedNorAFailure(t *testing.T) {
 	refuse := brace.PolicyFunc(func(context.Context, func(context.Context) error) error {
 		return brace.Mark(errors.New("paused"), brace.Verdict{Outcome: brace.Neutral, NotSent: true})
 	})
-	for name, inner := range map[string]brace.Policy{"bulkhead": fullBulkhead(t), "breaker": openBreaker(t), "own policy": refuse} {
+	pace := brace.PolicyFunc(func(context.Context, func(context.Context) error) error {
+		return brace.Mark(brace.ErrRateLimited, brace.Verdict{Outcome: brace.Neutral, NotSent: true, RetryAfter: time.Second})
+	})
+	for name, inner := range map[string]brace.Policy{
+		"bulkhead": fullBulkhead(t), "breaker": openBreaker(t), "own policy": refuse, "rate limit": pace,
+	} {
 		t.Run(name, func(t *testing.T) {
 			outer := dependency(t, brace.Config{})
 			client := unreachable().client(t, outer, allIdempotent, intercept(inner, allIdempotent)...)
@@ -41,6 +47,7 @@ func TestInnerInterceptorsRefusalIsNeitherRetriedNorAFailure(t *testing.T) {
 			_, err := client.UnaryCall(t.Context(), &request{})
 
 			assert.Error(t, err)
+			assert.False(t, brace.VerdictOf(err).Throttled, "the server asked for nothing")
 			assert.EqualValues(t, 1, outer.Stats().Attempts)
 			assert.Zero(t, outer.Stats().Failures)
 		})
