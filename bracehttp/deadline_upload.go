@@ -79,6 +79,7 @@ type lateDeadline struct {
 func newLateDeadline(parent context.Context, timeout time.Duration) (*lateDeadline, context.CancelFunc) {
 	ended, end := context.WithCancelCause(parent)
 	timer := time.AfterFunc(forever, func() { end(context.DeadlineExceeded) })
+	timer.Stop() // until start
 	return &lateDeadline{Context: parent, ended: ended, timeout: timeout, timer: timer}, func() {
 		timer.Stop()
 		end(nil)
