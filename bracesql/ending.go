@@ -102,7 +102,7 @@ func unknown(err error) ending {
 // ownError keeps what a mark says about trying again. What it says about health
 // is about some other dependency.
 func ownError(err, rollbackErr error) ending {
-	mark := brace.VerdictOf(marksOnly{err})
+	mark := brace.VerdictOf(marksOnlyError{err})
 	v := brace.Verdict{Outcome: brace.Success, Retry: brace.NotRetryable}
 	if mark.Retry == brace.Retryable && !mark.GaveUp && !mark.Refused() {
 		v.Retry, v.RetryAfter, v.Conflict = brace.Retryable, mark.RetryAfter, mark.Conflict
@@ -113,12 +113,12 @@ func ownError(err, rollbackErr error) ending {
 	return ending{err: brace.Mark(err, v), own: err}
 }
 
-// marksOnly lets [brace.VerdictOf] find a mark, and nothing else: with a blank
-// SQLSTATE, it cannot recognise some other client's error as one to retry.
-type marksOnly struct{ error }
+// marksOnlyError lets [brace.VerdictOf] find a mark, and nothing else. Its blank
+// SQLSTATE keeps some other client's error from being recognised as one to retry.
+type marksOnlyError struct{ error }
 
-func (m marksOnly) Unwrap() error  { return m.error }
-func (marksOnly) SQLState() string { return "" }
+func (m marksOnlyError) Unwrap() error  { return m.error }
+func (marksOnlyError) SQLState() string { return "" }
 
 // serverReply returns the kind of err, if a SQL server sent it.
 func serverReply(err error) (_ recognize.Kind, ok bool) {

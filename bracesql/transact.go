@@ -30,7 +30,8 @@ var ErrCommitUnknown = errors.New("the outcome of COMMIT is unknown")
 //     the error [brace.Retryable].
 //   - If COMMIT gets no clear answer, the error matches [ErrCommitUnknown] and fn
 //     never runs again, whatever p would do. That includes a connection that
-//     broke unnoticed after fn's last statement.
+//     broke unnoticed after fn's last statement. A [brace.Fallback] in p is given
+//     this error too, and should decline it rather than queue the work.
 //
 // The server's errors are known by their SQLState method, which pgx and lib/pq
 // have. With a driver that lacks it, mark them in [brace.Config.Classify].
