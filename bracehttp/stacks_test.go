@@ -183,7 +183,7 @@ func (s *stackTrial) checkArrivals() (repeats int) {
 }
 
 func (s *stackTrial) checkNothingIsHeld() {
-	assert.Zero(s.t, len(s.server.open), "a response's body was left open")
+	assert.Empty(s.t, s.server.open, "a response's body was left open")
 	for _, usage := range s.limits {
 		assert.Zero(s.t, usage().InUse, "a permit is still held")
 		assert.Zero(s.t, usage().Waiting, "a call is still queued")

@@ -30,7 +30,7 @@ func priorityTaken(value string) (priority brace.Priority) {
 }
 
 var prioritiesAsWritten = map[string]brace.Priority{
-	"8": 8, "0": 0, " -8 ": -8, `"+3"`: 3, "128": 127, "-99999999999999999999": -128,
+	"8": 8, "0": 0, "\t -8  ": -8, `"+3"`: 3, "128": 127, "-99999999999999999999": -128,
 	"": brace.PriorityLow, "high": brace.PriorityLow, "1.5": brace.PriorityLow, "0x10": brace.PriorityLow, "999x": brace.PriorityLow,
 }
 

@@ -53,7 +53,7 @@ func TestPriorityCrossesAHopOnlyIfBothSidesAgree(t *testing.T) {
 
 func TestTrustedPriorityIsClampedAndJunkIsIgnored(t *testing.T) {
 	for value, want := range map[string]brace.Priority{
-		"8": 8, " -4 ": -4, `"+3"`: 3, "128": 127, "-99999999999999999999": -128,
+		"8": 8, "  -4  ": -4, `"+3"`: 3, "128": 127, "-99999999999999999999": -128,
 		"": 0, "high": 0, "1.5": 0, "0x10": 0, "999x": 0, "99999999999999999999x": 0,
 	} {
 		ctx := metadata.AppendToOutgoingContext(t.Context(), priorityHeader, value)
