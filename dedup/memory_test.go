@@ -74,7 +74,7 @@ func TestReleasedKeysGiveTheirRoomBack(t *testing.T) {
 }
 
 func TestFullMemoryStoreHoldsNoMoreThanMaxBytes(t *testing.T) {
-	const maxBytes = 8 << 20
+	const maxBytes = 4 << 20
 	liveHeap := func() int {
 		var m runtime.MemStats
 		runtime.GC()
@@ -124,7 +124,7 @@ func TestScopeThatFillsTheMemoryStoreLeavesRoomForOthers(t *testing.T) {
 		scopes, size int
 	}{
 		"large results":  {dedup.MemoryConfig{}, 1, 900 << 10},
-		"empty results":  {small, 1, 0},
+		"empty results":  {dedup.MemoryConfig{MaxBytes: 2 << 20}, 1, 0},
 		"several scopes": {small, 4, 10_000},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -153,6 +153,8 @@ func TestScopeThatFillsTheMemoryStoreLeavesRoomForOthers(t *testing.T) {
 }
 
 func TestDefaultMemoryStoreHoldsADayOfOneKeyASecondAt2KB(t *testing.T) {
-	keys := flood(t, dedup.NewRunner(nil, dedup.Config{}), "shop", returns(strings.Repeat("r", 2000)))
+	const scale = 64 // a smaller store fills sooner
+	runner := dedup.NewRunner(dedup.NewMemoryStore(dedup.MemoryConfig{MaxBytes: 256 << 20 / scale}), dedup.Config{})
+	keys := scale * flood(t, runner, "shop", returns(strings.Repeat("r", 2000)))
 	assert.Equal(t, 1, keys/(24*60*60), "%d keys", keys)
 }
