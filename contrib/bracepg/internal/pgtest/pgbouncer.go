@@ -41,18 +41,14 @@ func StartPgBouncer(serverURL, schema string) (_ *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{}
+	s, err := newServer()
+	if err != nil {
+		return nil, err
+	}
+	defer s.stopAfterError(&err)
 	if s.port, err = freePort(); err != nil {
 		return nil, err
 	}
-	if s.dir, err = os.MkdirTemp("", "bracepg"); err != nil {
-		return nil, err
-	}
-	defer func() {
-		if err != nil {
-			s.Stop()
-		}
-	}()
 	config, users := filepath.Join(s.dir, "pgbouncer.ini"), filepath.Join(s.dir, "users")
 	if err := errors.Join(
 		os.WriteFile(config, fmt.Appendf(nil, pgBouncerConfig, behind.Database, host, behind.Port, schema, s.port), 0o600),

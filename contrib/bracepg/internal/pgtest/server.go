@@ -42,18 +42,16 @@ type Server struct {
 
 // Start returns once the server takes connections. Call [Server.Stop] afterwards.
 func Start() (_ *Server, err error) {
-	s := &Server{}
-	if s.bin, err = findPrograms(); err != nil {
+	bin, err := findPrograms()
+	if err != nil {
 		return nil, err
 	}
-	if s.dir, err = os.MkdirTemp("", "bracepg"); err != nil {
+	s, err := newServer()
+	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		if err != nil {
-			s.Stop()
-		}
-	}()
+	defer s.stopAfterError(&err)
+	s.bin = bin
 	password := rand.Text()
 	passwordFile := filepath.Join(s.dir, "password")
 	if err := os.WriteFile(passwordFile, []byte(password), 0o600); err != nil {
@@ -75,6 +73,17 @@ func Start() (_ *Server, err error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+func newServer() (*Server, error) {
+	dir, err := os.MkdirTemp("", "bracepg")
+	return &Server{dir: dir}, err
+}
+
+func (s *Server) stopAfterError(err *error) {
+	if *err != nil {
+		s.Stop()
+	}
 }
 
 // Crash ends the server without a checkpoint, so that it must recover from its log.
