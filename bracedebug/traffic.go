@@ -1,0 +1,192 @@
+package bracedebug
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/brace-go/brace"
+)
+
+const (
+	slotLength  = 10 * time.Second
+	chartSlots  = 30 // The chart shows five minutes,
+	recentSlots = 6  // and the figures the last of them.
+)
+
+// traffic is two sliding windows. Slot number n is the nth slotLength since the
+// watcher started, and takes the place of the slot that is one window older.
+type traffic struct {
+	calls   [chartSlots]slot[outcomes]
+	details [recentSlots]slot[details]
+}
+
+type slot[T any] struct {
+	number int
+	counts T
+}
+
+// at returns the counts of slot number n, which start from zero.
+func at[T any](window []slot[T], n int) *T {
+	s := &window[n%len(window)]
+	if s.number != n {
+		*s = slot[T]{number: n}
+	}
+	return &s.counts
+}
+
+// outcomes counts calls by how they ended. It leaves out those that the caller gave up.
+type outcomes struct {
+	Succeeded int `json:"succeeded"`
+	Failed    int `json:"failed"`
+	Refused   int `json:"refused"` // by a policy, or by the dependency's throttling
+}
+
+func (o outcomes) Total() int { return o.Succeeded + o.Failed + o.Refused }
+
+// share returns n as a part of all calls, and 0 if there were none.
+func (o outcomes) share(n int) float64 { return float64(n) / float64(max(o.Total(), 1)) }
+
+// setbacks counts what went wrong on the way, even if the call then succeeded.
+type setbacks struct {
+	Retries     int `json:"retries"`
+	Timeouts    int `json:"timeouts"`
+	WouldRefuse int `json:"would_refuse"`
+}
+
+type details struct {
+	setbacks
+	reasons map[string]int // of calls that did not succeed; Event.Reason is from a small set
+	latency histogram
+	queued  int
+	waited  time.Duration
+}
+
+func (t *traffic) count(now time.Duration, e brace.Event) {
+	n := int(now / slotLength)
+	calls, d := at(t.calls[:], n), at(t.details[:], n)
+	switch e.Kind {
+	case brace.EventCall:
+		switch {
+		case e.Outcome == brace.Success:
+			calls.Succeeded++
+		case e.Outcome == brace.Failure:
+			calls.Failed++
+			d.blame(e.Reason)
+		case brace.VerdictOf(e.Err).Throttled:
+			calls.Refused++
+			d.blame("throttled")
+		case !slices.Contains(callersOwn, e.Reason):
+			calls.Refused++
+			d.blame(e.Reason)
+		}
+	case brace.EventLateFailure:
+		calls.Succeeded = max(calls.Succeeded-1, 0) // It was counted when it began to answer.
+		calls.Failed++
+		d.blame("late_failure")
+	case brace.EventAttempt:
+		if e.Outcome != brace.Neutral {
+			d.latency.add(e.Duration)
+		}
+	case brace.EventQueued:
+		d.queued++
+		d.waited += e.Duration
+	case brace.EventRetry:
+		d.Retries++
+	case brace.EventTimeout:
+		d.Timeouts++
+	case brace.EventWouldRefuse:
+		d.WouldRefuse++
+	}
+}
+
+// callersOwn are the reasons of a neutral call that no policy refused.
+var callersOwn = []string{"canceled", "deadline_exceeded", "error"}
+
+func (d *details) blame(reason string) {
+	if d.reasons == nil {
+		d.reasons = make(map[string]int)
+	}
+	d.reasons[reason]++
+}
+
+// recent is the traffic of the last 50 to 60 seconds.
+type recent struct {
+	outcomes
+	setbacks
+	PerSecond float64        `json:"calls_per_second"`
+	Reasons   map[string]int `json:"reasons"`
+	P50       time.Duration  `json:"attempt_p50"` // 0 if there was no attempt
+	P99       time.Duration  `json:"attempt_p99"`
+	MeanWait  time.Duration  `json:"mean_wait"` // of the attempts that queued
+	Timeline  []outcomes     `json:"timeline"`  // a slot each, oldest first
+}
+
+func (t *traffic) summarize(now time.Duration) recent {
+	last := int(now / slotLength)
+	r := recent{Reasons: make(map[string]int), Timeline: make([]outcomes, chartSlots)}
+	for n := max(last-chartSlots+1, 0); n <= last; n++ {
+		r.Timeline[chartSlots-1-(last-n)] = *at(t.calls[:], n)
+	}
+
+	var all details
+	first := max(last-recentSlots+1, 0)
+	for n := first; n <= last; n++ {
+		calls, d := at(t.calls[:], n), at(t.details[:], n)
+		r.Succeeded += calls.Succeeded
+		r.Failed += calls.Failed
+		r.Refused += calls.Refused
+		r.Retries += d.Retries
+		r.Timeouts += d.Timeouts
+		r.WouldRefuse += d.WouldRefuse
+		for reason, calls := range d.reasons {
+			r.Reasons[reason] += calls
+		}
+		all.latency.merge(&d.latency)
+		all.queued += d.queued
+		all.waited += d.waited
+	}
+	r.PerSecond = float64(r.Total()) / max(now-time.Duration(first)*slotLength, time.Second).Seconds()
+	r.P50, r.P99 = all.latency.quantile(0.5), all.latency.quantile(0.99)
+	r.MeanWait = all.waited / time.Duration(max(all.queued, 1))
+	return r
+}
+
+// CommonReasons returns the keys of Reasons, the commonest first.
+func (r recent) CommonReasons() []string {
+	return slices.SortedFunc(maps.Keys(r.Reasons), func(a, b string) int {
+		return cmp.Or(cmp.Compare(r.Reasons[b], r.Reasons[a]), cmp.Compare(a, b))
+	})
+}
+
+// A histogram counts durations from 1 µs to an hour in exponential buckets, so
+// that a quantile is within 5% of the truth.
+type histogram [32 * perDoubling]uint32
+
+const perDoubling = 8
+
+func (h *histogram) add(d time.Duration) {
+	bucket := math.Round(perDoubling * math.Log2(max(float64(d)/float64(time.Microsecond), 1)))
+	h[min(int(bucket), len(h)-1)]++
+}
+
+func (h *histogram) merge(other *histogram) {
+	for i, n := range other {
+		h[i] += n
+	}
+}
+
+func (h *histogram) quantile(q float64) time.Duration {
+	var total, seen float64
+	for _, n := range h {
+		total += float64(n)
+	}
+	for i, n := range h {
+		if seen += float64(n); n > 0 && seen >= q*total {
+			return time.Duration(math.Exp2(float64(i)/perDoubling) * float64(time.Microsecond))
+		}
+	}
+	return 0
+}
