@@ -1,0 +1,19 @@
+# Edit this while the example runs, and send the process SIGHUP.
+# For a start, give search a timeout of 1s.
+dependencies:
+  payments:
+    timeout: 2s
+    send_keys: true
+  search:
+    timeout: 150ms
+  reports:
+    timeout: 5s
+    bulkhead: {max_concurrent: 10, max_queue: 5}
+  accounts:
+    timeout: 500ms
+    retry_budget: {ratio: 0.1}
+groups:
+  webhooks:
+    member:
+      timeout: 1s
+      breaker: {consecutive_failures: 3, open_for: 30s}
