@@ -47,9 +47,36 @@ func (b *Breaker) Do(ctx context.Context, fn func(context.Context) error) error 
 }
 
 func (b *Breaker) run(ctx context.Context, c call) (trace, error) {
-	if b.cfg.Load().Disabled {
+	cfg, p := b.cfg.Load(), b.phase.Load()
+	switch {
+	case cfg.Disabled:
 		return c.next(ctx)
+	case !c.plain() || !b.settled(p) || p.forced || cfg.SlowCall > 0 || b.outage.Suspected():
+		return b.runWithCare(ctx, c)
 	}
+	var start time.Duration
+	if _, ok := ctx.Deadline(); ok {
+		start = b.now()
+	}
+	if c.at != nil {
+		c.route = c.passing(b) // A queue further in needs to know of the breaker.
+	}
+	t, err := c.next(ctx)
+	if err == nil {
+		p.succeeded(ctx, b.now(), false, true)
+	} else {
+		b.settle(ctx, breakerPermit{phase: p, start: start}, outcome{err: err, waited: t.waited})
+	}
+	return t, err
+}
+
+// settled reports whether p is closed, with no news to take in or pass on.
+func (b *Breaker) settled(p *phase) bool {
+	return p.state == StateClosed && b.fleet == nil && !b.news.waiting.Load()
+}
+
+// runWithCare sends a patient call back to wait if its permit is revoked.
+func (b *Breaker) runWithCare(ctx context.Context, c call) (trace, error) {
 	for {
 		t, err := pass(ctx, c, b)
 		if e := ours(err); e == nil || e.revokedBy != b || !c.scope.patient {
@@ -73,11 +100,14 @@ type probe struct {
 }
 
 func (b *Breaker) admit(ctx context.Context, a attempt) (breakerPermit, admission) {
-	p := b.phase.Load()
-	if p.state != StateClosed || b.fleet != nil || b.news.waiting.Load() {
-		return b.admitWithCare(ctx, a)
+	if p := b.phase.Load(); b.settled(p) {
+		return b.admitClosed(ctx, p), admission{}
 	}
-	return b.admitClosed(ctx, p), admission{}
+	permit, result := b.admitNow(ctx, a)
+	if result.refusal == nil || !a.patient || b.phase.Load().forced || b.observesOnly() {
+		return permit, result
+	}
+	return b.admitPatiently(ctx, a, result.refusal)
 }
 
 func (b *Breaker) admitClosed(ctx context.Context, p *phase) (permit breakerPermit) {
@@ -92,14 +122,6 @@ func (b *Breaker) admitClosed(ctx context.Context, p *phase) (permit breakerPerm
 		permit.witness = b.outage.Begin(b.now())
 	}
 	return permit
-}
-
-func (b *Breaker) admitWithCare(ctx context.Context, a attempt) (breakerPermit, admission) {
-	permit, result := b.admitNow(ctx, a)
-	if result.refusal == nil || !a.patient || b.phase.Load().forced || b.observesOnly() {
-		return permit, result
-	}
-	return b.admitPatiently(ctx, a, result.refusal)
 }
 
 func (b *Breaker) admitPatiently(ctx context.Context, a attempt, refusal *Error) (permit breakerPermit, result admission) {

@@ -62,7 +62,13 @@ func (b *Bulkhead) Do(ctx context.Context, fn func(context.Context) error) error
 	return do(ctx, b, fn)
 }
 
-func (b *Bulkhead) run(ctx context.Context, c call) (trace, error) { return pass(ctx, c, b) }
+func (b *Bulkhead) run(ctx context.Context, c call) (trace, error) {
+	if !c.plain() || !b.permits.TryAcquire() {
+		return pass(ctx, c, b)
+	}
+	defer b.permits.Release()
+	return c.next(ctx)
+}
 
 func (b *Bulkhead) admit(ctx context.Context, a attempt) (struct{}, admission) {
 	if b.permits.TryAcquire() {

@@ -19,11 +19,15 @@ type call struct {
 type trace struct {
 	waited time.Duration // in queues
 	keyed  *scope        // where a key was generated, if one was
-	hidden error         // what a Fallback swallowed
+	hidden *error        // what a Fallback swallowed
 }
 
 // do is Do for every built-in policy.
 func do(ctx context.Context, l layer, fn func(context.Context) error) error {
+	if _, scoped := ctx.Value(scopeKey{}).(*scope); !scoped {
+		_, err := l.run(ctx, call{fn: fn, scope: &emptyScope}) // There is nothing to begin or end.
+		return err
+	}
 	ctx, s := begin(ctx)
 	_, err := s.start(ctx, l, fn)
 	return err
@@ -74,13 +78,22 @@ func (c call) next(ctx context.Context) (trace, error) {
 			return inner.layer.run(ctx, c)
 		}
 	}
-	return c.invoke(ctx)
+	if err := ctx.Err(); err != nil {
+		return trace{}, c.refuse(ctx, &Error{Reason: err})
+	}
+	if c.scope.wantsRoute {
+		return c.handOver(ctx)
+	}
+	if err := c.fn(ctx); err != nil {
+		return trace{}, c.vet(ctx, err)
+	}
+	return trace{}, nil
 }
 
 // from runs the chain that starts at head, then fn.
 func (c call) from(ctx context.Context, head *link) (trace, error) {
 	if head == nil {
-		return c.invoke(ctx)
+		return c.next(ctx)
 	}
 	c.at = head
 	return head.layer.run(ctx, c)
@@ -100,19 +113,17 @@ func (c call) in(s *scope) (context.Context, call) {
 	return s, c
 }
 
-// invoke runs fn.
-func (c call) invoke(ctx context.Context) (t trace, err error) {
-	if err := ctx.Err(); err != nil {
-		return t, c.refuse(ctx, &Error{Reason: err})
-	}
-	if c.scope.wantsRoute && c.scope.route != c.route {
+// handOver runs an fn that carries the call on: a hedge's race, or the rest of the
+// chain around a user's policy.
+func (c call) handOver(ctx context.Context) (t trace, err error) {
+	if c.scope.route != c.route {
 		ctx, c = c.in(c.scope.under(ctx))
 		c.scope.route = c.route
 	}
 	err = c.fn(ctx)
 	if c.scope.wrapped != nil {
 		if t, ok := c.scope.wrapped.passedOn(err); ok {
-			return t, err // fn was the rest of this call, and has vetted its error.
+			return t, err // The rest of the chain has vetted it.
 		}
 	}
 	if err != nil {

@@ -47,7 +47,8 @@ func (f *Fallback) run(ctx context.Context, c call) (trace, error) {
 	}
 	err := c.fallBack(ctx, cause, f.fallback)
 	if err == nil {
-		t.hidden = cause
+		t.hidden = new(error)
+		*t.hidden = cause
 	}
 	return t, err
 }

@@ -37,7 +37,13 @@ type outcome struct {
 
 var errAbandoned = Mark(context.Canceled, Verdict{Outcome: Neutral})
 
-// pass is the run of every gate.
+// plain reports whether the runner has nothing to do for a permit that is free at
+// once: no result to keep it for, and nobody who needs the route. A gate may then
+// skip the runner, as a mutex skips its slow path.
+func (c call) plain() bool { return c.scope.hold == nil && !c.scope.wantsRoute && !c.scope.patient }
+
+// pass is the runner. It alone reports refusals and waits, lets a refused attempt
+// through a gate that only observes, and keeps permits for Open.
 func pass[P any, G gate[P]](ctx context.Context, c call, g G) (t trace, err error) {
 	permit, a := g.admit(ctx, attempt{c.scope, c.route})
 	if a.refusal != nil {
@@ -154,18 +160,25 @@ type route struct {
 // passing returns the call's route with l added. Nearly every call comes to a link
 // by the same route, so reusing the last one saves the allocation.
 func (c call) passing(l layer) *route {
-	if c.at == nil {
-		if !c.scope.wantsRoute {
-			return nil
+	if c.at != nil {
+		if r := c.at.route.Load(); r != nil && r.outer == c.route {
+			return r
 		}
-		return &route{step{layer: l}, c.route}
 	}
-	r := c.at.route.Load()
-	if r == nil || r.outer != c.route {
-		r = &route{c.at.step, c.route}
+	return c.newRoute(l)
+}
+
+func (c call) newRoute(l layer) *route {
+	switch {
+	case c.at != nil:
+		r := &route{c.at.step, c.route}
 		c.at.route.Store(r)
+		return r
+	case c.scope.wantsRoute:
+		return &route{step{layer: l}, c.route}
+	default:
+		return nil // A gate that is used alone has nothing further in.
 	}
-	return r
 }
 
 func (r *route) revoked(ctx context.Context, s *scope) *Error {

@@ -33,7 +33,10 @@ type result[T any] struct {
 func (r *result[T]) get(ctx context.Context, s *scope, p Policy, attempt func(context.Context) error) (zero T, _ error) {
 	r.err = errNoValue
 	t, err := s.start(ctx, stepOf(p).layer, attempt)
-	if err = cmp.Or(err, t.hidden, r.err); err != nil {
+	if t.hidden != nil {
+		r.err = *t.hidden
+	}
+	if err = cmp.Or(err, r.err); err != nil {
 		return zero, err
 	}
 	return r.value, nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -22,7 +23,8 @@ type wrapper struct{ policy Policy }
 // waits and its key.
 type wrapped struct {
 	call
-	start time.Time
+	start           time.Time
+	refusalReported atomic.Bool // by a wrapper inside this one
 
 	mu       sync.Mutex // The policy may call resume from other goroutines.
 	resumed  int
@@ -47,8 +49,13 @@ func (l wrapper) run(ctx context.Context, c call) (trace, error) {
 	switch v := VerdictOf(err); {
 	case v.NotSent && sent:
 		err = maybeSent(err) // The last error speaks only of the last time that fn ran.
-	case v.Refused() && !resumed && !reported(err):
-		c.reporter().emit(ctx, Event{Kind: EventRefusal, Reason: label(err), Priority: s.priority, Err: err})
+	case v.Refused() && !resumed:
+		if !reported(err) && !w.refusalReported.Load() {
+			c.reporter().emit(ctx, Event{Kind: EventRefusal, Reason: label(err), Priority: s.priority, Err: err})
+		}
+		if c.scope.wrapped != nil {
+			c.scope.wrapped.refusalReported.Store(true)
+		}
 	}
 	return t, err
 }
