@@ -70,7 +70,7 @@ func TestADefaultDependencyTakesUnder4KB(t *testing.T) {
 
 func TestTheRootModuleDependsOnlyOnBackoff(t *testing.T) {
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f",
-		"{{with .Module}}{{if not .Main}}{{.Path}}{{end}}{{end}}", ".", "./bracehttp", "./bracetest", "./dedup").Output()
+		"{{with .Module}}{{if not .Main}}{{.Path}}{{end}}{{end}}", ".", "./bracedebug", "./bracehttp", "./bracesql", "./bracetest", "./dedup").Output()
 	require.NoError(t, err)
 	assert.Equal(t, []string{"github.com/cenkalti/backoff/v4"}, strings.Fields(string(out)))
 }

@@ -20,7 +20,7 @@ func TestNewsBreakerOpensWithinASecondOfAnOutage(t *testing.T) {
 		for _, perSecond := range []int{100, 2000} {
 			synctest.Test(t, func(t *testing.T) {
 				var log eventLog
-				d := newDependency(t, brace.Config{Timeout: 500 * ms, Observers: log.observers()})
+				d := newDependency(t, brace.Config{Timeout: 500 * ms, AdaptiveLimit: brace.AdaptiveLimitConfig{Disabled: true}, Observers: log.observers()})
 				var load offerLoad
 				defer load.Wait()
 				load.run(d, perSecond, 2, each(taking(20*ms, nil)))
