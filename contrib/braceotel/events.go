@@ -12,7 +12,7 @@ import (
 
 // observe is the subject's [brace.Observer].
 func (s *subject) observe(ctx context.Context, e brace.Event) {
-	why := labels{reason: e.Reason}
+	why, whose := labels{reason: e.Reason}, labels{reason: e.Reason, priority: band(e.Priority)}
 	switch e.Kind {
 	case brace.EventCall:
 		s.add(ctx, s.calls, 1, labels{outcome: e.Outcome.String(), reason: cmp.Or(e.Reason, "none")})
@@ -20,9 +20,11 @@ func (s *subject) observe(ctx context.Context, e brace.Event) {
 	case brace.EventAttempt:
 		s.record(ctx, s.attemptDuration, e.Duration, labels{outcome: e.Outcome.String()})
 	case brace.EventQueued:
-		s.record(ctx, s.waitDuration, e.Duration, labels{})
+		s.record(ctx, s.waitDuration, e.Duration, labels{priority: whose.priority})
 	case brace.EventTimeout:
 		s.note(ctx, e, s.timeouts, labels{})
+	case brace.EventLateFailure:
+		s.note(ctx, e, s.lateFailures, why)
 	case brace.EventRetry:
 		s.note(ctx, e, s.retriesMade, why)
 	case brace.EventRetryWithheld:
@@ -32,13 +34,28 @@ func (s *subject) observe(ctx context.Context, e brace.Event) {
 	case brace.EventHedgeWithheld:
 		s.note(ctx, e, s.hedgesWithheld, why)
 	case brace.EventRefusal:
-		s.note(ctx, e, s.refusals, why)
+		s.note(ctx, e, s.refusals, whose)
 	case brace.EventWouldRefuse:
-		s.note(ctx, e, s.observedRefusals, why)
+		s.note(ctx, e, s.observedRefusals, whose)
 	case brace.EventFallback:
 		s.note(ctx, e, s.fallbacks, labels{outcome: e.Outcome.String(), reason: e.Reason})
 	case brace.EventStateChange:
 		s.note(ctx, e, s.transitions, labels{from: e.From.String(), to: e.To.String()})
+	}
+}
+
+// band sorts all priorities into four values. Normal is the empty one, so a service
+// that sets no priority has no such attribute.
+func band(p brace.Priority) string {
+	switch {
+	case p <= brace.PriorityBackground:
+		return "background"
+	case p < brace.PriorityNormal:
+		return "low"
+	case p < brace.PriorityCritical:
+		return ""
+	default:
+		return "critical"
 	}
 }
 

@@ -16,19 +16,22 @@ type source struct {
 
 var states = []brace.State{brace.StateClosed, brace.StateOpen, brace.StateHalfOpen}
 
-func (s *subject) watch(src source) {
-	if !s.shared() {
-		s.source.Store(&src)
-	}
+// watch reads s's gauges from src from now on, and reports whether it did not before.
+func (s *subject) watch(src source) (isNew bool) {
 	// A series that is born at 1 shows no increase, so alerts would miss it.
 	opening := labels{from: brace.StateClosed.String(), to: brace.StateOpen.String()}
 	s.add(context.Background(), s.transitions, 0, opening)
+	if s.shared() {
+		return true
+	}
+	old := s.source.Swap(&src)
+	return old == nil || *old != src
 }
 
 // gauges are the metrics that are read from Stats at each collection. Those
 // that add up over a fleet are up-down counters, as OpenTelemetry asks.
 type gauges struct {
-	state, fleetLost, budgetLeft                  metric.Int64Observable
+	state, forced, fleetLost, budgetLeft          metric.Int64Observable
 	bulkheadInUse, bulkheadLimit, bulkheadWaiting metric.Int64Observable
 	adaptiveInUse, adaptiveLimit, adaptiveWaiting metric.Int64Observable
 	members, openMembers                          metric.Int64Observable
@@ -44,6 +47,7 @@ func registerGauges(meter metric.Meter, watched func() []*subject) {
 	}
 	g := gauges{
 		state:           level("brace.breaker.state", "{breaker}", "1 for the state that the breaker is in, and 0 for the others."),
+		forced:          level("brace.breaker.forced", "{breaker}", "1 while the breaker, or one of a group's, is forced open or closed."),
 		fleetLost:       level("brace.breaker.fleet_lost", "{breaker}", "1 while the breaker cannot reach the store that it shares."),
 		budgetLeft:      level("brace.retry_budget.left", "{retry}", "Retries that the budget would allow now."),
 		bulkheadInUse:   level("brace.bulkhead.in_use", "{call}", "Calls that hold a permit."),
@@ -84,6 +88,7 @@ func (r reading) dependency(d *brace.Dependency) {
 		for _, state := range states {
 			r.set(r.state, oneIf(stats.State == state), labels{state: state.String()})
 		}
+		r.set(r.forced, oneIf(stats.Forced), labels{})
 		r.set(r.fleetLost, oneIf(stats.FleetLost), labels{})
 	}
 	if stats.BudgetLeft >= 0 {
@@ -101,6 +106,7 @@ func (r reading) dependency(d *brace.Dependency) {
 }
 
 func (r reading) group(stats brace.Stats) {
+	r.set(r.forced, oneIf(stats.Forced), labels{})
 	r.set(r.members, stats.Members, labels{})
 	r.set(r.openMembers, stats.OpenMembers, labels{})
 	r.bulkhead(stats.Bulkhead)

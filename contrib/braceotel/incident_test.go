@@ -2,6 +2,8 @@ package braceotel_test
 
 import (
 	"context"
+	"math"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,7 +23,8 @@ func incident(t *testing.T, look func(*testing.T, service), opts ...metric.Optio
 	synctest.Test(t, func(t *testing.T) {
 		s := newService(t, braceotel.Config{}, opts...)
 		for _, trouble := range []func(context.Context, service){
-			hedgeSlowSearches, repeatCharges, loseTheFleet, callDeadWebhooks, fillInventory, breakPayments, overloadReports,
+			hedgeSlowSearches, repeatCharges, loseTheFleet, callDeadWebhooks, fillInventory, breakPayments,
+			breakAStream, forceTheArchiveOpen, overloadReports,
 		} {
 			trouble(t.Context(), s)
 		}
@@ -84,6 +87,22 @@ func overloadReports(ctx context.Context, s service) {
 		require.Less(s.t, calls, 1000, "the adaptive limit never refused")
 		go func() { _ = reports.Do(ctx, hang) }()
 		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+func breakAStream(ctx context.Context, s service) {
+	attempt, release, err := brace.Open(ctx, s.dependency(brace.Config{Name: "feed"}), func(ctx context.Context) (context.Context, error) { return ctx, nil })
+	require.NoError(s.t, err)
+	brace.FailResult(attempt, errDown)
+	release()
+}
+
+// forceTheArchiveOpen has a call of every priority refused, each for another tenant.
+func forceTheArchiveOpen(ctx context.Context, s service) {
+	archive := s.dependency(brace.Config{Name: "archive"})
+	archive.Breaker().ForceOpen()
+	for p := math.MinInt8; p <= math.MaxInt8; p++ {
+		_ = archive.Do(brace.WithTenant(brace.WithPriority(ctx, brace.Priority(p)), "tenant"+strconv.Itoa(p)), succeed)
 	}
 }
 
@@ -156,6 +175,7 @@ func TestScrapeTellsWhatHappened(t *testing.T) {
 			"breaker_state state=closed":                           0,
 			"breaker_state state=open":                             1,
 			"breaker_state state=half-open":                        0,
+			"breaker_forced":                                       0,
 			"breaker_fleet_lost":                                   0,
 			"refusals_total reason=breaker_open":                   2,
 			"fallbacks_total outcome=success reason=breaker_open":  2,
@@ -180,6 +200,15 @@ func TestScrapeTellsWhatHappened(t *testing.T) {
 			"dedup_requests_total outcome=unknown": 0, "dedup_requests_total outcome=unrecorded": 0,
 			"dedup_requests_total outcome=store_failure": 0,
 		}, got.about("charge"))
+
+		assert.Subset(t, got.about("feed"), page{"late_failures_total reason=error": 1})
+		assert.Subset(t, got.about("archive"), page{
+			"breaker_forced": 1,
+			"refusals_total priority=background reason=breaker_open": 121,
+			"refusals_total priority=low reason=breaker_open":        7,
+			"refusals_total reason=breaker_open":                     8,
+			"refusals_total priority=critical reason=breaker_open":   120,
+		})
 
 		reports := got.about("reports")
 		assert.InDelta(t, 1, reports["refusals_total reason=overloaded"], 0)

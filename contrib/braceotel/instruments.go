@@ -14,6 +14,7 @@ type instruments struct {
 	retriesMade, retriesWithheld            metric.Int64Counter
 	hedgesMade, hedgesWithheld              metric.Int64Counter
 	refusals, observedRefusals              metric.Int64Counter
+	lateFailures                            metric.Int64Counter
 	dedupRequests                           metric.Int64Counter
 }
 
@@ -27,6 +28,7 @@ func newInstruments(meter metric.Meter) instruments {
 	}
 	return instruments{
 		calls:            counter("brace.calls", "{call}", "Calls that have ended."),
+		lateFailures:     counter("brace.late_failures", "{call}", "Calls that counted as successes, and whose body or stream then failed."),
 		callDuration:     histogram("brace.call.duration", "Time of a call, with all its attempts and pauses."),
 		attemptDuration:  histogram("brace.attempt.duration", "Time of one attempt."),
 		timeouts:         counter("brace.attempt.timeouts", "{attempt}", "Attempts that ran out of their own time."),

@@ -20,6 +20,7 @@ const (
 	keyState      attribute.Key = "brace.state"
 	keyFrom       attribute.Key = "brace.from"
 	keyTo         attribute.Key = "brace.to"
+	keyPriority   attribute.Key = "brace.priority"
 
 	// These are unbounded, so only span events have them.
 	keyMember   attribute.Key = "brace.member"
@@ -29,11 +30,12 @@ const (
 
 // labels are a measurement's attributes besides its subject's name. Each comes
 // from a small fixed set, or is empty and left out.
-type labels struct{ outcome, reason, state, from, to string }
+type labels struct{ outcome, reason, state, from, to, priority string }
 
 func (l labels) attributes(first ...attribute.KeyValue) []attribute.KeyValue {
 	for _, kv := range [...]attribute.KeyValue{
 		keyOutcome.String(l.outcome), keyReason.String(l.reason), keyState.String(l.state), keyFrom.String(l.from), keyTo.String(l.to),
+		keyPriority.String(l.priority),
 	} {
 		if kv.Value.AsString() != "" {
 			first = append(first, kv)

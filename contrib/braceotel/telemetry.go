@@ -42,9 +42,10 @@ type Telemetry struct {
 	instruments instruments
 	maxNames    int
 
-	mu       sync.Mutex
-	subjects map[attribute.KeyValue]*subject
-	overflow sync.Once
+	mu         sync.Mutex
+	subjects   map[attribute.KeyValue]*subject
+	registries []*watchedRegistry
+	overflow   sync.Once
 }
 
 const (
@@ -70,34 +71,40 @@ func NewTelemetry(cfg Config) *Telemetry {
 
 // New is [brace.New] with metrics and span events.
 func (t *Telemetry) New(cfg brace.Config) (*brace.Dependency, error) {
-	if err := cfg.Validate(); err != nil {
-		return nil, err // before the name takes a place
-	}
-	s := t.subject(keyDependency, cfg.Name)
-	cfg.Observers = append(slices.Clip(cfg.Observers), s.observe)
 	d, err := brace.New(cfg)
 	if err == nil {
-		s.watch(source{dependency: d})
+		t.adopt(cfg.Name, source{dependency: d})
 	}
 	return d, err
 }
 
 // Observe is [brace.Observe] with metrics and span events.
 func (t *Telemetry) Observe(name string, p brace.Policy, observers ...brace.Observer) *brace.Dependency {
-	s := t.subject(keyDependency, name)
-	d := brace.Observe(name, p, append(slices.Clip(observers), s.observe)...)
-	s.watch(source{dependency: d})
+	d := brace.Observe(name, p, observers...)
+	t.adopt(name, source{dependency: d})
 	return d
 }
 
 // NewGroup is [brace.NewGroup] with metrics and span events. The metrics are
 // those of all members together.
 func (t *Telemetry) NewGroup(cfg brace.GroupConfig) *brace.Group {
-	s := t.subject(keyDependency, cfg.Member.Name)
-	cfg.Member.Observers = append(slices.Clip(cfg.Member.Observers), s.observe)
 	g := brace.NewGroup(cfg)
-	s.watch(source{group: g})
+	t.adopt(cfg.Member.Name, source{group: g})
 	return g
+}
+
+// adopt observes src through a registry of its own, since an observer in its
+// config would be lost to an Update that has other Observers.
+func (t *Telemetry) adopt(name string, src source) {
+	s := t.subject(keyDependency, name)
+	var r brace.Registry
+	r.Observe(s.observe)
+	if src.group != nil {
+		_ = r.AddGroup(src.group) // No name is taken in a new registry.
+	} else {
+		_ = r.Add(src.dependency)
+	}
+	s.watch(src)
 }
 
 // DedupObserver returns a function for [dedup.Config.Observer] that counts the
@@ -140,6 +147,13 @@ func (t *Telemetry) findOrAdd(key attribute.Key, name string) *subject {
 // watched returns the subjects that have gauges. Reading those can run users'
 // observers, so it must happen outside the lock.
 func (t *Telemetry) watched() (subjects []*subject) {
+	t.mu.Lock()
+	registries := slices.Clone(t.registries)
+	t.mu.Unlock()
+	for _, r := range registries {
+		r.findNew()
+	}
+
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, s := range t.subjects {

@@ -58,6 +58,8 @@ func TestNamesKindsAndUnitsDoNotChange(t *testing.T) {
 			"brace.retries.made counter {retry}",
 			"brace.retries.withheld counter {retry}",
 			"brace.retry_budget.left level {retry}",
+			"brace.breaker.forced level {breaker}",
+			"brace.late_failures counter {call}",
 		}, got)
 	}, metric.WithReader(reader))
 }

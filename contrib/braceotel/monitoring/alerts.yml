@@ -23,6 +23,14 @@ groups:
         annotations:
           summary: "The breaker for {{ $labels.brace_dependency }} keeps closing and opening again."
 
+      - alert: BraceBreakerForced
+        expr: sum by (job, brace_dependency) (brace_breaker_forced) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "A breaker for {{ $labels.brace_dependency }} has been forced for an hour on {{ $value }} instance(s). Reset it if it was forgotten."
+
       - alert: BraceCallsFailing
         expr: |
           sum by (job, brace_dependency) (rate(brace_calls_total{brace_outcome="failure"}[5m]))
@@ -32,6 +40,17 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.brace_dependency }} fail, retries included."
+
+      - alert: BraceResultsFailing
+        # These calls count as successes, because they failed only after they returned.
+        expr: |
+          sum by (job, brace_dependency) (rate(brace_late_failures_total[5m]))
+          / sum by (job, brace_dependency) (rate(brace_calls_total[5m])) > 0.05
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of bodies or streams from {{ $labels.brace_dependency }} fail after they began."
 
       - alert: BraceCallsRefused
         expr: |
@@ -43,6 +62,17 @@ groups:
           severity: warning
         annotations:
           summary: "A limit refuses {{ $value | humanizePercentage }} of calls to {{ $labels.brace_dependency }}."
+
+      - alert: BraceCriticalCallsRefused
+        # The window is shorter than the wait, so that one burst does not fire it.
+        expr: |
+          sum by (job, brace_dependency) (
+            rate(brace_refusals_total{brace_priority="critical", brace_reason=~"bulkhead_full|overloaded|rate_limited"}[2m])) > 0
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A limit refuses even critical calls to {{ $labels.brace_dependency }}."
 
       - alert: BraceRetryBudgetExhausted
         expr: sum by (job, brace_dependency) (rate(brace_retries_withheld_total{brace_reason="budget_exhausted"}[5m])) > 0

@@ -102,3 +102,31 @@ tests:
         exp_alerts:
           - exp_labels: {brace_handler: refund, severity: warning}
             exp_annotations: {summary: A request to refund has no recorded result. Check whether it took effect.}
+
+  - interval: 1m
+    input_series:
+      - {series: 'brace_breaker_forced{brace_dependency="forgotten"}', values: 1+0x60}
+      - {series: 'brace_breaker_forced{brace_dependency="recent"}', values: 0+0x9 1+0x50}
+      - {series: 'brace_calls_total{brace_dependency="bad"}', values: 0+100x10}
+      - {series: 'brace_late_failures_total{brace_dependency="bad"}', values: 0+10x10}
+      - {series: 'brace_calls_total{brace_dependency="fine"}', values: 0+100x10}
+      - {series: 'brace_late_failures_total{brace_dependency="fine"}', values: 0+4x10}
+      - {series: 'brace_refusals_total{brace_dependency="bad", brace_priority="critical", brace_reason="overloaded"}', values: 0+1x10}
+      - {series: 'brace_refusals_total{brace_dependency="blip", brace_priority="critical", brace_reason="overloaded"}', values: 0+0x7 50+0x2}
+      - {series: 'brace_refusals_total{brace_dependency="fine", brace_priority="low", brace_reason="overloaded"}', values: 0+9x10}
+    alert_rule_test:
+      - alertname: BraceBreakerForced
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {brace_dependency: forgotten, severity: warning}
+            exp_annotations: {summary: A breaker for forgotten has been forced for an hour on 1 instance(s). Reset it if it was forgotten.}
+      - alertname: BraceResultsFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {brace_dependency: bad, severity: critical}
+            exp_annotations: {summary: 10% of bodies or streams from bad fail after they began.}
+      - alertname: BraceCriticalCallsRefused
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {brace_dependency: bad, severity: critical}
+            exp_annotations: {summary: A limit refuses even critical calls to bad.}
