@@ -3,8 +3,12 @@
 package yamlconfig_test
 
 import (
+	"context"
+	"encoding/json"
+	"errors"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -14,11 +18,15 @@ import (
 	"github.com/brace-go/brace"
 )
 
-func load(text string) (brace.Config, error) {
-	var cfg brace.Config
+func decode[Config brace.Config | brace.RegistryConfig](text string, cfg *Config) error {
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	decoder.KnownFields(true) // a misspelt field is an error, not a silent default
-	if err := decoder.Decode(&cfg); err != nil {
+	return decoder.Decode(cfg)
+}
+
+func load(text string) (brace.Config, error) {
+	var cfg brace.Config
+	if err := decode(text, &cfg); err != nil {
 		return cfg, err
 	}
 	return cfg, cfg.Validate()
@@ -66,4 +74,48 @@ func TestBadYAMLNamesItsCause(t *testing.T) {
 		_, err := load("name: payments\n" + line)
 		assert.ErrorContains(t, err, cause)
 	}
+}
+
+// encoding/json cannot read "2s" into a time.Duration. JSON is YAML, so this can.
+func TestTheYAMLDecoderReadsJSONWithUnits(t *testing.T) {
+	for _, text := range []string{
+		`{"name":"payments","timeout":"2s","retry":{"base_delay":"50ms"}}`,
+		"{\r\n\t\"name\": \"payments\",\r\n\t\"timeout\": \"2s\",\r\n\t\"retry\": {\"base_delay\": \"50ms\"}\r\n}\r\n",
+	} {
+		cfg, err := load(text)
+		require.NoError(t, err)
+		assert.Equal(t, brace.Config{Name: "payments", Timeout: 2 * time.Second, Retry: brace.RetryConfig{BaseDelay: 50 * time.Millisecond}}, cfg)
+	}
+}
+
+func TestMillisecondsWithoutAUnitAreRefused(t *testing.T) {
+	for _, field := range []string{"timeout", "deadline"} {
+		for _, number := range []string{"2000", "30000"} {
+			text := `{"name": "payments", "` + field + `": ` + number + `}`
+			var cfg brace.Config
+			require.NoError(t, json.Unmarshal([]byte(text), &cfg))
+			_, err := brace.New(cfg)
+			assert.ErrorContains(t, err, "want 100µs or more (a bare number is in nanoseconds)", text)
+
+			_, err = load(text)
+			assert.ErrorContains(t, err, "cannot unmarshal !!int `"+number+"` into time.Duration")
+		}
+	}
+}
+
+func dependency(t *testing.T, text string) *brace.Dependency {
+	cfg, err := load("name: payments\n" + text)
+	require.NoError(t, err)
+	d, err := brace.New(cfg)
+	require.NoError(t, err)
+	return d
+}
+
+func TestARetryBudgetFromYAMLLimitsRetries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		payments := dependency(t, "retry: {max_attempts: 9}\nretry_budget: {reserve: 3, ratio: 0.1}")
+		err := payments.Do(t.Context(), func(context.Context) error { return errors.New("down") })
+		assert.ErrorIs(t, err, brace.ErrBudgetExhausted)
+		assert.EqualValues(t, 3, payments.Stats().Retries)
+	})
 }
