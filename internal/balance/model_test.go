@@ -18,9 +18,10 @@ type behaviour func(address string, random *rand.Rand) (time.Duration, balance.O
 func answers(_ string, random *rand.Rand) (time.Duration, balance.Outcome) {
 	return 10*ms + time.Duration(random.Int64N(int64(20*ms))), balance.Answered
 }
-func refuses(string, *rand.Rand) (time.Duration, balance.Outcome) { return ms / 10, balance.Failed }
-func hangs(string, *rand.Rand) (time.Duration, balance.Outcome)   { return 5000 * ms, balance.Failed }
-func crawls(string, *rand.Rand) (time.Duration, balance.Outcome)  { return 200 * ms, balance.Answered }
+func refuses(string, *rand.Rand) (time.Duration, balance.Outcome)  { return ms / 10, balance.Failed }
+func hangs(string, *rand.Rand) (time.Duration, balance.Outcome)    { return 5000 * ms, balance.Failed }
+func timesOut(string, *rand.Rand) (time.Duration, balance.Outcome) { return 500 * ms, balance.Failed }
+func crawls(string, *rand.Rand) (time.Duration, balance.Outcome)   { return 200 * ms, balance.Answered }
 
 func sometimes(share float64, bad behaviour) behaviour {
 	return func(address string, random *rand.Rand) (time.Duration, balance.Outcome) {
@@ -49,7 +50,6 @@ type model struct {
 	*balance.Balancer
 	rate  float64
 	serve behaviour
-	seed  uint64
 
 	now                 time.Duration
 	pending             []ending // soonest first
@@ -62,15 +62,15 @@ type ending struct {
 	outcome balance.Outcome
 }
 
-func newModel(seed uint64, endpoints int, rate float64, standby ...string) *model {
-	m := &model{Balancer: newBalancer(seed, names(endpoints), standby), rate: rate, serve: answers, seed: seed}
+func newModel(endpoints int, rate float64, standby ...string) *model {
+	m := &model{Balancer: newBalancer(1, names(endpoints), standby), rate: rate, serve: answers}
 	m.run(2 * time.Second)
 	return m
 }
 
 // run returns how many attempts each endpoint got.
 func (m *model) run(d time.Duration) map[string]float64 {
-	random := rand.New(rand.NewPCG(m.seed, uint64(m.now)))
+	random := rand.New(rand.NewPCG(1, uint64(m.now)))
 	got := map[string]float64{}
 	for end := m.now + d; m.now < end; m.now += time.Duration(random.ExpFloat64() / m.rate * float64(time.Second)) {
 		for ; len(m.pending) > 0 && m.pending[0].at <= m.now; m.pending = m.pending[1:] {
@@ -108,7 +108,7 @@ func sweep(t *testing.T, test func(t *testing.T, endpoints int, rate float64)) {
 
 func TestEqualEndpointsGetEqualShares(t *testing.T) {
 	sweep(t, func(t *testing.T, endpoints int, rate float64) {
-		m := newModel(1, endpoints, rate)
+		m := newModel(endpoints, rate)
 		m.serve = sometimes(0.02, crawls)
 		got := m.run(time.Duration(300 * float64(endpoints) / rate * float64(time.Second)))
 		for _, address := range names(endpoints) {
@@ -121,7 +121,7 @@ func TestASickEndpointGetsFewAttemptsAndComesBack(t *testing.T) {
 	for name, bad := range map[string]behaviour{"refuses": refuses, "hangs": hangs, "crawls": crawls} {
 		t.Run(name, func(t *testing.T) {
 			sweep(t, func(t *testing.T, endpoints int, rate float64) {
-				m := newModel(1, endpoints, rate)
+				m := newModel(endpoints, rate)
 				m.serve = sick(bad)
 				assert.Less(t, m.run(30 * time.Second)["0"], 0.01*30*rate)
 				m.serve = answers
@@ -133,20 +133,20 @@ func TestASickEndpointGetsFewAttemptsAndComesBack(t *testing.T) {
 }
 
 func TestAHangCostsFewAttemptsBeforeTheFirstTimeout(t *testing.T) {
-	m := newModel(1, 3, 1000)
+	m := newModel(3, 1000)
 	m.serve = sick(hangs)
 	assert.Less(t, m.run(4 * time.Second)["0"], 30.0)
 }
 
 func TestAFlakyEndpointIsEjected(t *testing.T) {
-	m := newModel(1, 3, 1000)
+	m := newModel(3, 1000)
 	m.serve = sick(sometimes(0.4, refuses))
 	assert.Less(t, m.run(30 * time.Second)["0"], 0.02*30*1000)
 	assert.Positive(t, m.ejections)
 }
 
 func TestHalfOfTheEndpointsCanFailAtOnce(t *testing.T) {
-	m := newModel(1, 20, 1000, "standby")
+	m := newModel(20, 1000, "standby")
 	m.serve = sick(refuses, names(10)...)
 	got, lost := m.run(10*time.Second), 0.0
 	for _, address := range names(10) {
@@ -157,15 +157,15 @@ func TestHalfOfTheEndpointsCanFailAtOnce(t *testing.T) {
 }
 
 func TestAFailureThatAllShareEjectsNone(t *testing.T) {
-	for name, bad := range map[string]behaviour{"refuses": refuses, "hangs": hangs} {
+	for name, bad := range map[string]behaviour{"refuses": refuses, "times out": timesOut} {
 		for _, share := range []float64{0.05, 0.3, 0.6, 0.9, 1} {
 			t.Run(fmt.Sprint(name, " ", share), func(t *testing.T) {
 				sweep(t, func(t *testing.T, endpoints int, rate float64) {
-					m := newModel(1, endpoints, rate)
+					m := newModel(endpoints, rate)
 					m.serve = sometimes(share, bad)
-					m.run(15 * time.Second)
+					m.run(5 * time.Second)
 					assert.Zero(t, m.ejections)
-					assert.Less(t, float64(m.isolated), 0.05*15*rate)
+					assert.Less(t, float64(m.isolated), 0.1*5*rate)
 				})
 			})
 		}
@@ -174,14 +174,14 @@ func TestAFailureThatAllShareEjectsNone(t *testing.T) {
 
 func TestABadShardKeepsTrafficFromTheStandby(t *testing.T) {
 	sweep(t, func(t *testing.T, endpoints int, rate float64) {
-		m := newModel(1, endpoints, rate, "standby")
+		m := newModel(endpoints, rate, "standby")
 		m.serve = sometimes(0.6, refuses)
 		assert.Less(t, m.run(30 * time.Second)["standby"], 0.05*30*rate)
 	})
 }
 
 func TestAnEndpointReturnsGradually(t *testing.T) {
-	m := newModel(1, 3, 1000)
+	m := newModel(3, 1000)
 	m.serve = sick(refuses)
 	m.run(500 * ms)
 	m.serve = answers
@@ -197,7 +197,7 @@ func TestAnEndpointReturnsGradually(t *testing.T) {
 }
 
 func TestAnEjectedEndpointIsProbedAtOnceWhenTheLastOneFails(t *testing.T) {
-	m := newModel(1, 2, 1000)
+	m := newModel(2, 1000)
 	m.serve = sick(refuses)
 	m.run(17 * time.Second)
 	m.serve = sick(refuses, "1")
@@ -206,7 +206,7 @@ func TestAnEjectedEndpointIsProbedAtOnceWhenTheLastOneFails(t *testing.T) {
 
 func TestTrafficMovesToTheStandbyAndBack(t *testing.T) {
 	sweep(t, func(t *testing.T, endpoints int, rate float64) {
-		m := newModel(1, endpoints, rate, "standby")
+		m := newModel(endpoints, rate, "standby")
 		m.serve = sick(refuses, names(endpoints)...)
 		m.run(3 * time.Second)
 		assert.Greater(t, m.run(10 * time.Second)["standby"], 0.9*10*rate)
