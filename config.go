@@ -45,6 +45,16 @@ type Config struct {
 	// RequireKey refuses a call whose caller offers no key.
 	RequireKey bool `json:"require_key" yaml:"require_key"`
 
+	// Endpoints are the addresses of replicas that share their state, idempotency
+	// keys included. Each attempt goes to one that is well and not busy: fn asks
+	// [Endpoint] which, and bracehttp needs no help. They may be base URLs, host:port
+	// or whatever fn's client takes; at most 1,000 with Standby. Default: none.
+	Endpoints []string `json:"endpoints,omitempty" yaml:"endpoints,omitempty"`
+	// Standby are addresses that get the reads while none of Endpoints is well.
+	// Writes still go to Endpoints then, as many at a time as there are of those,
+	// and more are refused with an error that matches [ErrBreakerOpen]. Default: none.
+	Standby []string `json:"standby,omitempty" yaml:"standby,omitempty"`
+
 	// Classify sees each error from fn before the policies do, and returns it,
 	// marked where needed with [Permanent], [NoRetry] or [Mark]. Returning nil
 	// leaves the error as it was.
@@ -68,6 +78,7 @@ func (c Config) Validate() error {
 		check.TimeLimit("Config.Deadline", c.Deadline),
 		check.Duration("Config.Reserve", c.Reserve),
 		check.Duration("Config.MinTimeLeft", c.MinTimeLeft),
+		c.validateEndpoints(),
 		c.Retry.Validate(),
 		c.RetryBudget.Validate(),
 		c.Breaker.Validate(),

@@ -133,7 +133,11 @@ func TestEveryConfigFieldHasSnakeCaseTags(t *testing.T) {
 			want := strings.ToLower(wordStart.ReplaceAllString(field.Name, "${1}_$2"))
 			switch field.Type.Kind() {
 			case reflect.Func, reflect.Interface, reflect.Pointer, reflect.Slice:
-				want = "-"
+				if field.Type == reflect.TypeFor[[]string]() {
+					want += ",omitempty" // YAML would turn nil into an empty list.
+				} else {
+					want = "-"
+				}
 			case reflect.Struct:
 				configs = append(configs, field.Type)
 			}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"sync"
+	"sync/atomic"
 
 	"github.com/brace-go/brace/internal/validate"
 )
@@ -111,6 +112,7 @@ type standardChain struct {
 	limit     *AdaptiveLimit
 	groupCap  *Bulkhead
 	timeout   *Timeout
+	endpoints atomic.Pointer[endpoints] // nil if the config has none
 }
 
 func newStandard(r *reporter, cfg *Config, groupCap *Bulkhead) *Dependency {
@@ -142,6 +144,9 @@ func (s *standardChain) configure(d *Dependency, given *Config) {
 		outer.inner.Store(inner)
 		inner = outer
 	}
+	if len(cfg.Endpoints) > 0 {
+		around(itineraryLayer{})
+	}
 	around(&Idempotency{require: cfg.RequireKey, generate: cfg.SendKeys})
 	if cfg.Deadline > 0 || cfg.Reserve > 0 || cfg.MinTimeLeft > 0 {
 		around(&Deadline{cmp.Or(cfg.Deadline, forever), cfg.Reserve, cfg.MinTimeLeft})
@@ -152,6 +157,10 @@ func (s *standardChain) configure(d *Dependency, given *Config) {
 // attemptSteps returns the layers inside the retry, outermost first.
 func (s *standardChain) attemptSteps(d *Dependency, cfg *Config) (steps []step) {
 	add := func(l layer) { steps = append(steps, step{layer: l}) }
+	endpoints := s.updateEndpoints(cfg)
+	if endpoints != nil {
+		add(isolationLayer{endpoints})
+	}
 	add(d.breaker)
 	if cfg.rateLimited() {
 		s.rate = s.rate.with(cfg.RateLimit)
@@ -165,6 +174,9 @@ func (s *standardChain) attemptSteps(d *Dependency, cfg *Config) (steps []step) 
 	}
 	s.limit = s.limit.with(cfg.AdaptiveLimit)
 	add(s.limit)
+	if endpoints != nil {
+		add(visitLayer{endpoints, cfg.Breaker.FairTime})
+	}
 	if !cfg.DisableTimeout {
 		s.timeout = s.timeout.with(cfg.Timeout, cfg.AdaptiveTimeout)
 		add(s.timeout)

@@ -15,21 +15,23 @@ type EventKind uint8
 
 // The kinds of event, each with the fields that it sets.
 const (
-	EventCall          EventKind = iota // a call ended: Outcome, Duration, Reason, Priority, Err
-	EventAttempt                        // fn returned: Attempt, Outcome, Duration, Reason, Priority, Err
-	EventRetry                          // Attempt failed with Err and Reason; the next follows after Duration
-	EventRetryWithheld                  // Attempt failed with Err; none follows, for Reason
-	EventTimeout                        // Attempt ran out of its Duration, or its result did (Duration is then 0): Err
-	EventRefusal                        // fn was not run: Reason, Priority, Err
-	EventWouldRefuse                    // as EventRefusal, but the policy only observes: Reason, Priority
-	EventQueued                         // an attempt goes on after waiting for Duration: Priority
-	EventStateChange                    // the breaker moved: From, To
-	EventFallback                       // a fallback ran because of Err and Reason: its own Outcome
-	EventHedge                          // a hedge was sent after Duration
-	EventHedgeWithheld                  // a hedge was due, but not sent, for Reason
-	EventFleetLost                      // the breaker cannot reach its fleet, and carries on alone: Err
-	EventFleetRejoined                  // it can again
-	EventLateFailure                    // the result of a call failed after it was returned: Reason, Err
+	EventCall             EventKind = iota // a call ended: Outcome, Duration, Reason, Priority, Err
+	EventAttempt                           // fn returned: Attempt, Endpoint, Outcome, Duration, Reason, Priority, Err
+	EventRetry                             // Attempt failed with Err and Reason; the next follows after Duration
+	EventRetryWithheld                     // Attempt failed with Err; none follows, for Reason
+	EventTimeout                           // Attempt ran out of its Duration, or its result did (Duration is then 0): Err
+	EventRefusal                           // fn was not run: Reason, Priority, Err
+	EventWouldRefuse                       // as EventRefusal, but the policy only observes: Reason, Priority
+	EventQueued                            // an attempt goes on after waiting for Duration: Priority
+	EventStateChange                       // the breaker moved: From, To
+	EventFallback                          // a fallback ran because of Err and Reason: its own Outcome
+	EventHedge                             // a hedge was sent after Duration
+	EventHedgeWithheld                     // a hedge was due, but not sent, for Reason
+	EventFleetLost                         // the breaker cannot reach its fleet, and carries on alone: Err
+	EventFleetRejoined                     // it can again
+	EventLateFailure                       // the result of a call failed after it was returned: Reason, Err
+	EventEndpointEjected                   // an endpoint gets only probes from now on: Endpoint
+	EventEndpointRestored                  // it is back in service: Endpoint
 
 	eventKinds
 )
@@ -37,7 +39,7 @@ const (
 func (k EventKind) String() string {
 	return enumName(k, "call", "attempt", "retry", "retry_withheld", "timeout", "refusal", "would_refuse",
 		"queued", "state_change", "fallback", "hedge", "hedge_withheld", "fleet_lost", "fleet_rejoined",
-		"late_failure")
+		"late_failure", "endpoint_ejected", "endpoint_restored")
 }
 
 // An Event is one thing that happened. Fields that its Kind does not set are zero.
@@ -45,6 +47,7 @@ type Event struct {
 	Kind       EventKind
 	Dependency string
 	Member     string // in a Group, the key passed to For; unbounded, so no metric label
+	Endpoint   string // as in [EndpointStats]; empty if the attempt went to none
 	Attempt    int    // from 1
 	Duration   time.Duration
 	Outcome    Outcome
@@ -55,7 +58,7 @@ type Event struct {
 	// Reason is a name from a small fixed set, fit for a metric label: timeout,
 	// no_time_left, retries_exhausted, budget_exhausted, pause_too_long,
 	// not_retryable, already_retried, breaker_open, bulkhead_full, overloaded,
-	// rate_limited, key_required, canceled, deadline_exceeded, or error for any
-	// other. It is empty if there was no error.
+	// rate_limited, key_required, endpoints_down, canceled, deadline_exceeded, or
+	// error for any other. It is empty if there was no error.
 	Reason string
 }

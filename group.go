@@ -31,6 +31,8 @@ func (c GroupConfig) Validate() error {
 		c.Member.Validate(),
 		check.Want(c.Member.Breaker.Fleet == nil, "GroupConfig.Member.Breaker.Fleet", "set",
 			"nil: a fleet has one state, so one dead key would open them all"),
+		check.Want(len(c.Member.Endpoints) == 0, "GroupConfig.Member.Endpoints", "set",
+			"none: each member stands for another host or tenant, and one set of replicas is a Dependency"),
 		check.Count("GroupConfig.MaxMembers", c.MaxMembers),
 		check.Count("GroupConfig.MaxConcurrent", c.MaxConcurrent),
 	)

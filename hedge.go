@@ -64,7 +64,8 @@ func NewHedger(cfg HedgerConfig) *Hedger {
 // The copies share their attempt's timeout and idempotency key, and fail as
 // one, so retries do not multiply. Each must pass the breaker, rate limit and
 // bulkheads that the attempt passed, and never waits at one; a hedge that is
-// refused costs no budget. Policies of your own see only the attempt.
+// refused costs no budget. Policies of your own see only the attempt. Each copy
+// has its own [Endpoint].
 //
 // Call release when done with the result. It waits for the cancelled copies. A
 // panic in any copy reaches the goroutine that called Hedge or release.
@@ -96,7 +97,7 @@ func Hedge[T any](ctx context.Context, p Policy, h *Hedger, fn func(context.Cont
 
 func hedgeAttempt[T any](ctx context.Context, h *Hedger, r *race.Race[T], fn func(context.Context) (T, error)) (T, error) {
 	start, s := time.Now(), scopeOf(ctx)
-	r.Start(ctx, fn)
+	r.Start(ctx, endingVisit(s, fn))
 
 	var due <-chan time.Time
 	delay, known := h.delay()
@@ -171,10 +172,17 @@ type interpreter interface{ interpret(err error) error }
 // isAnswer reports whether a copy's error is a proper "no". The first copy runs
 // inside the route, so its error has not been interpreted yet.
 func (r *route) isAnswer(firstCopy bool, err error) bool {
-	for ; firstCopy && r != nil; r = r.outer {
+	if firstCopy {
+		err = r.interpreted(err)
+	}
+	return VerdictOf(err).Outcome == Success
+}
+
+func (r *route) interpreted(err error) error {
+	for ; err != nil && r != nil; r = r.outer {
 		if i, ok := r.layer.(interpreter); ok {
 			err = i.interpret(err)
 		}
 	}
-	return VerdictOf(err).Outcome == Success
+	return err
 }

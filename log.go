@@ -15,9 +15,9 @@ const (
 )
 
 // LogObserver returns an [Observer] that writes to logger. It logs every change
-// of a breaker's state or fleet. Other trouble is logged once in 10 seconds for
-// each dependency, kind and reason, with the number of events left out since the
-// last such line. Calls, attempts and waits are not logged.
+// of a breaker's state or fleet, or of an endpoint. Other trouble is logged once
+// in 10 seconds for each dependency, kind and reason, with the number of events left
+// out since the last such line. Calls, attempts and waits are not logged.
 //
 // It never logs the text of an error from fn, which may hold a key or a body.
 func LogObserver(logger *slog.Logger) Observer {
@@ -48,7 +48,7 @@ func (l *eventLog) observe(ctx context.Context, e Event) {
 	switch e.Kind {
 	case EventCall, EventAttempt, EventQueued:
 		return
-	case EventRetry, EventHedge, EventFleetRejoined:
+	case EventRetry, EventHedge, EventFleetRejoined, EventEndpointRestored:
 		level = slog.LevelInfo
 	case EventStateChange:
 		if e.To != StateOpen {
@@ -68,6 +68,8 @@ func (l *eventLog) observe(ctx context.Context, e Event) {
 		attrs = append(attrs, slog.String("from", e.From.String()), slog.String("to", e.To.String()))
 	case EventFleetLost:
 		attrs = append(attrs, slog.Any("error", e.Err))
+	case EventEndpointEjected, EventEndpointRestored:
+		attrs = append(attrs, slog.String("endpoint", e.Endpoint))
 	case EventFleetRejoined:
 	default:
 		leftOut, due := l.admit(logTopic{e.Dependency, e.Kind, e.Reason})

@@ -111,13 +111,15 @@ func (r *reporter) end(ctx context.Context, kind EventKind, attempt int, start t
 		r.events[kind].Add(1)
 		return
 	}
+	s := scopeOf(ctx)
 	r.emit(ctx, Event{
 		Kind:     kind,
+		Endpoint: s.visit.address(),
 		Attempt:  attempt,
 		Duration: time.Since(start),
 		Outcome:  judge(ctx, err, 0, 0),
 		Reason:   label(err),
-		Priority: PriorityOf(ctx),
+		Priority: s.priority,
 		Err:      err,
 	})
 }

@@ -105,7 +105,7 @@ func (r *Retry) plan(ctx context.Context, c call, cfg *RetryConfig, h *history, 
 	case asked > cfg.MaxRetryAfter && !patient:
 		return 0, ErrPauseTooLong
 	}
-	free := lostRace(h.err, v) || patient && v.Throttled
+	free := c.scope.itinerary.failsOver() || lostRace(h.err, v) || patient && v.Throttled
 	if h.unpaid = !free && !cfg.Budget.spend(); h.unpaid && !patient {
 		return 0, ErrBudgetExhausted
 	}

@@ -38,6 +38,9 @@ type own struct {
 	giveUpAt time.Time     // for a patient call that has no deadline
 	madeKey  string        // the key that was generated for an earlier attempt
 
+	itinerary *itinerary // set if the dependency has endpoints
+	visit     *visit     // set in its attempts
+
 	hold     *hold     // set under Open
 	wrapped  *wrapped  // set while a user's policy has the call
 	reporter *reporter // for the layers inside that policy that have none

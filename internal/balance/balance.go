@@ -52,6 +52,9 @@ type Request struct {
 	// Tried has the leases of the call's earlier attempts, oldest first. Their
 	// endpoints are avoided while there are others.
 	Tried []Lease
+	// Repeat says that the request was sent before, even if Tried does not say where.
+	// It then makes no probe, and avoids an endpoint that has just failed.
+	Repeat bool
 	// Standby allows the standby endpoints.
 	Standby bool
 	// Allow, if it is set, rules out each address for which it returns false. It
@@ -59,10 +62,13 @@ type Request struct {
 	Allow func(address string) bool
 }
 
+func (r Request) mayProbe() bool { return len(r.Tried) == 0 && !r.Repeat }
+
 // A Lease is one attempt's stay at an endpoint. The zero value is no lease.
 type Lease struct {
 	endpoint *endpoint
 	start    time.Duration
+	standby  bool // the request allowed the standby
 	probe    bool // the endpoint had been ejected, so a success restores it
 }
 
@@ -90,7 +96,7 @@ func (b *Balancer) Pick(now time.Duration, r Request) (Lease, bool) {
 		return Lease{}, false
 	}
 	e.begin(now)
-	return Lease{endpoint: e, start: now, probe: e.ejected}, true
+	return Lease{endpoint: e, start: now, standby: r.Standby, probe: e.ejected}, true
 }
 
 func (b *Balancer) standbysTurn(now time.Duration, r Request) bool {
@@ -102,7 +108,7 @@ func (b *Balancer) standbysTurn(now time.Duration, r Request) bool {
 	default:
 		// Probes are frequent at first, so that a false alarm is soon over.
 		probeEvery := min((now-b.primary.downSince)/4, minEjection)
-		return len(r.Tried) > 0 || now-b.primary.lastPick <= probeEvery
+		return !r.mayProbe() || now-b.primary.lastPick <= probeEvery
 	}
 }
 
@@ -137,6 +143,8 @@ type Report struct {
 	// Isolated means that the failure is one endpoint's or one pool's, and another
 	// is well. It says nothing about the dependency as a whole.
 	Isolated bool
+	// Avoidable means that the request may also go to the one that is well.
+	Avoidable bool
 	// Changed has the endpoints that have just been ejected or restored.
 	Changed []Status
 }
@@ -161,12 +169,15 @@ func (b *Balancer) FailLate(now time.Duration, l Lease) Report {
 func (b *Balancer) record(now time.Duration, l Lease, o Outcome) (r Report) {
 	e, p := l.endpoint, l.endpoint.pool
 	if p == nil {
-		return Report{Isolated: o != Answered} // it has been removed
+		return Report{Isolated: o != Answered, Avoidable: o != Answered} // it has been removed
 	}
 	wasEjected, wasOnStandby := e.ejected, b.onStandby()
 	p.record(now, l, o, b.random)
 	onStandby := b.onStandby()
-	r.Isolated = o != Answered && (p.standsOut(e) || onStandby && p == &b.primary)
+	if o != Answered {
+		r.Isolated = p.standsOut(e) || onStandby && p == &b.primary
+		r.Avoidable = r.Isolated && (l.standby || !onStandby)
+	}
 	if e.ejected != wasEjected || onStandby != wasOnStandby {
 		r.Changed = b.changes(now)
 	}

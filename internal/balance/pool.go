@@ -18,6 +18,10 @@ const (
 
 	// maxDraws bounds the search for a candidate that has not just failed.
 	maxDraws = 4
+
+	// sampleSize is how many endpoints speak for a large pool that answers nothing.
+	// A quiet client's breaker would open before it had tried them all.
+	sampleSize = 8
 )
 
 // A pool is a set of endpoints that can stand in for each other.
@@ -76,7 +80,10 @@ func (p *pool) regroup() {
 }
 
 func (p *pool) noneWell() bool { return p.failing == len(p.active) }
-func (p *pool) down() bool     { return p.noneWell() && p.streak.significant() }
+
+func (p *pool) down() bool {
+	return p.failing >= min(len(p.active), sampleSize) && p.streak.significant()
+}
 
 // standsOut reports whether e's trouble is its own, and another endpoint is well.
 func (p *pool) standsOut(e *endpoint) bool {
@@ -85,7 +92,7 @@ func (p *pool) standsOut(e *endpoint) bool {
 
 // pick returns nil only if r allows no member.
 func (p *pool) pick(now time.Duration, r Request, random *rand.Rand) *endpoint {
-	if len(r.Tried) == 0 {
+	if r.mayProbe() {
 		if e := p.dueProbe(now, r, random); e != nil {
 			return e
 		}
@@ -123,6 +130,9 @@ func (p *pool) bestOfTwo(now time.Duration, from []*endpoint, r Request, random 
 	}
 	if better(now, a, b) == b {
 		a, b = b, a
+	}
+	if r.Repeat && a.recentMisses(now) > 0 && b.recentMisses(now) == 0 {
+		return b
 	}
 	if share := a.warmth(now) / b.warmth(now); share < 1 && b.recentMisses(now) == 0 && random.Float64() > share {
 		return b
