@@ -1,0 +1,77 @@
+package pace
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	// A round needs this many throttled attempts, so that a stray one slows nothing.
+	minThrottled = 5
+	// It needs this many unless a retry was accepted, which one account's would not be.
+	manyThrottled = 20
+	// It ends when accepted times throttled attempts reach enough: the more the
+	// measuring costs, the rougher a figure will do. Or it ends after longRound.
+	enough     = 200
+	shortRound = 50 * time.Millisecond
+	longRound  = time.Second
+	// A round in which nothing is sent for this long measures the callers, not the quota.
+	maxSilence = 3 * time.Second
+)
+
+// A sample counts attempts.
+type sample struct{ sent, throttled float64 }
+
+func (s sample) accepted() float64    { return s.sent - s.throttled }
+func (s sample) share() float64       { return s.throttled / max(s.sent, 1) }
+func (s sample) plus(t sample) sample { return sample{s.sent + t.sent, s.throttled + t.throttled} }
+
+// exceeds reports whether s has a higher throttled share than t by more than four
+// standard errors: a two-proportion z-test.
+func (s sample) exceeds(t sample) bool {
+	pooled := s.plus(t).share()
+	return s.share()-t.share() > 4*math.Sqrt(pooled*(1-pooled)*(1/s.sent+1/t.sent))
+}
+
+// A round measures the quota, from one throttled answer to a later one. The quota
+// was used up at both ends, so what was accepted in between is what it grants in
+// that time, whether it is a token bucket or a fixed window. BBR measures a traffic
+// policer in this way. An attempt counts as accepted unless it is throttled, since
+// a refusal comes quickly and real work may not.
+type round struct {
+	began      time.Time // zero if no round is under way
+	quietUntil time.Time // until then, the dependency asked for silence
+	after      int64     // the serial number of the last attempt before the round
+
+	throttled, unsent float64
+	retries           sample
+}
+
+func (r *round) send(now time.Time, retry bool) {
+	if now.Sub(r.quietUntil) > maxSilence {
+		*r = round{}
+	}
+	r.quietUntil = later(r.quietUntil, now)
+	if retry {
+		r.retries.sent++
+	}
+}
+
+// add counts a throttled attempt. If that ends the round, it returns all the
+// round's attempts and the rate at which they were accepted.
+func (r *round) add(p Permit) (all sample, perSecond float64, ended bool) {
+	if p.serial <= r.after {
+		return sample{}, 0, false
+	}
+	r.throttled++
+	if p.retry {
+		r.retries.throttled++
+	}
+	all, lasted := sample{float64(p.serial-r.after) - r.unsent, r.throttled}, p.sentAt.Sub(r.began)
+	measured := all.accepted() >= 3 && all.accepted()*all.throttled >= enough && lasted >= shortRound ||
+		all.accepted() >= 1 && lasted >= longRound
+	if !measured || all.throttled < minThrottled || all.throttled < manyThrottled && r.retries.accepted() < 1 {
+		return sample{}, 0, false
+	}
+	return all, all.accepted() / lasted.Seconds(), true
+}
