@@ -65,7 +65,7 @@ type Config struct {
 	Retry         RetryConfig         `json:"retry" yaml:"retry"`
 	RetryBudget   BudgetConfig        `json:"retry_budget" yaml:"retry_budget"` // unless Retry.Budget is set
 	Breaker       BreakerConfig       `json:"breaker" yaml:"breaker"`
-	RateLimit     RateLimitConfig     `json:"rate_limit" yaml:"rate_limit"` // default: none
+	RateLimit     RateLimitConfig     `json:"rate_limit" yaml:"rate_limit"` // default: only a learned pace
 	Bulkhead      BulkheadConfig      `json:"bulkhead" yaml:"bulkhead"`     // default: no fixed cap
 	AdaptiveLimit AdaptiveLimitConfig `json:"adaptive_limit" yaml:"adaptive_limit"`
 }
@@ -82,6 +82,7 @@ func (c Config) Validate() error {
 		c.Retry.Validate(),
 		c.RetryBudget.Validate(),
 		c.Breaker.Validate(),
+		c.RateLimit.Validate(),
 		c.AdaptiveLimit.Validate(),
 
 		check.Want(!c.DisableTimeout || c.Timeout == 0 && !c.adaptive(), "Config.DisableTimeout", true, "false when a timeout is set"),
@@ -98,18 +99,14 @@ func (c Config) Validate() error {
 	if c.adaptive() {
 		errs = append(errs, c.withDefaults().AdaptiveTimeout.Validate())
 	}
-	if c.rateLimited() {
-		errs = append(errs, c.RateLimit.Validate())
-	}
 	if c.capped() {
 		errs = append(errs, c.Bulkhead.Validate())
 	}
 	return errors.Join(errs...)
 }
 
-func (c *Config) adaptive() bool    { return c.AdaptiveTimeout != AdaptiveTimeoutConfig{} }
-func (c *Config) capped() bool      { return c.Bulkhead != BulkheadConfig{} }
-func (c *Config) rateLimited() bool { return c.RateLimit.Limiter != nil || c.RateLimit.MaxWait != 0 }
+func (c *Config) adaptive() bool { return c.AdaptiveTimeout != AdaptiveTimeoutConfig{} }
+func (c *Config) capped() bool   { return c.Bulkhead != BulkheadConfig{} }
 
 // attemptTime returns the longest that an attempt can take, or 0 for no bound.
 func (c *Config) attemptTime() time.Duration {
@@ -125,6 +122,7 @@ func (c Config) withDefaults() Config {
 	if c.adaptive() {
 		c.AdaptiveTimeout.Ceiling = c.Timeout
 	}
+	c.RateLimit.defaultWait = c.Timeout
 	c.Breaker.selfTuned = c.Breaker.OpenFor == 0 && c.Breaker.MaxOpenFor == 0
 	c.Breaker.outageOnly, c.Breaker.attemptTime = !c.Breaker.hasRule(), c.attemptTime()
 	c.AdaptiveLimit.fairTime = c.Breaker.FairTime

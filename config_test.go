@@ -27,7 +27,7 @@ func TestNewNamesTheFieldItsValueAndWhatIsAllowed(t *testing.T) {
 		"BreakerConfig.FailureRate is 50; want a share from 0 (the default) to 1":  {Breaker: brace.BreakerConfig{FailureRate: 50}},
 		"BreakerConfig.ProbeShare is NaN; want a share from 0 (the default) to 1":  {Breaker: brace.BreakerConfig{ProbeShare: math.NaN()}},
 		"BulkheadConfig.MaxConcurrent is 0; want 1 or more":                        {Bulkhead: brace.BulkheadConfig{MaxQueue: 5}},
-		"RateLimitConfig.Limiter is nil; want a RateLimiter":                       {RateLimit: brace.RateLimitConfig{MaxWait: s}},
+		"RateLimitConfig.PerSecond is 0; want more than 0 when Burst is set":       {RateLimit: brace.RateLimitConfig{Burst: 5}},
 		"AdaptiveTimeoutConfig.Floor is 2s; want at most Ceiling (1s)":             {Timeout: s, AdaptiveTimeout: brace.AdaptiveTimeoutConfig{Floor: 2 * s}},
 
 		"Config.Timeout is 2s; want at most Deadline (1s)":                     {Timeout: 2 * s, Deadline: s},

@@ -107,7 +107,7 @@ type standardChain struct {
 	retry     *Retry
 	retryLink *link
 	budget    *Budget // for when the config has none
-	rate      *RateLimit
+	pacer     pacer
 	bulkhead  *Bulkhead
 	limit     *AdaptiveLimit
 	groupCap  *Bulkhead
@@ -133,6 +133,10 @@ func (s *standardChain) configure(d *Dependency, given *Config) {
 	s.cfg = given
 	cfg := given.withDefaults()
 	s.budget.update(cfg.RetryBudget)
+	s.pacer.update(cfg.RateLimit)
+	if cfg.Retry.Budget == nil && cfg.RetryBudget == (BudgetConfig{}) {
+		cfg.Retry.pacer = &s.pacer
+	}
 	cfg.Retry.Budget = cmp.Or(cfg.Retry.Budget, s.budget)
 	s.retry.cfg.Store(cfg.Retry.withDefaults())
 	d.breaker.update(cfg.Breaker)
@@ -162,9 +166,8 @@ func (s *standardChain) attemptSteps(d *Dependency, cfg *Config) (steps []step) 
 		add(isolationLayer{endpoints})
 	}
 	add(d.breaker)
-	if cfg.rateLimited() {
-		s.rate = s.rate.with(cfg.RateLimit)
-		add(s.rate)
+	if !cfg.RateLimit.off() {
+		add(&RateLimit{cfg.RateLimit, &s.pacer})
 	}
 	if cfg.capped() {
 		s.bulkhead = s.bulkhead.with(cfg.Bulkhead)

@@ -32,6 +32,8 @@ const (
 	EventLateFailure                       // the result of a call failed after it was returned: Reason, Err
 	EventEndpointEjected                   // an endpoint gets only probes from now on: Endpoint
 	EventEndpointRestored                  // it is back in service: Endpoint
+	EventThrottled                         // Attempt was throttled, and asked for a pause of Duration, if any: Priority, Err
+	EventPaceChange                        // calls were slowed to a learned Pace, or that pace ended (Pace is then 0)
 
 	eventKinds
 )
@@ -39,7 +41,7 @@ const (
 func (k EventKind) String() string {
 	return enumName(k, "call", "attempt", "retry", "retry_withheld", "timeout", "refusal", "would_refuse",
 		"queued", "state_change", "fallback", "hedge", "hedge_withheld", "fleet_lost", "fleet_rejoined",
-		"late_failure", "endpoint_ejected", "endpoint_restored")
+		"late_failure", "endpoint_ejected", "endpoint_restored", "throttled", "pace_change")
 }
 
 // An Event is one thing that happened. Fields that its Kind does not set are zero.
@@ -53,6 +55,7 @@ type Event struct {
 	Outcome    Outcome
 	Priority   Priority
 	From, To   State
+	Pace       float64 // attempts a second
 	Err        error
 
 	// Reason is a name from a small fixed set, fit for a metric label: timeout,

@@ -127,6 +127,9 @@ func (g *Group) Stats() Stats {
 			s.OpenMembers++
 		}
 	}
+	for _, m := range g.all() {
+		s.Waiting += m.breaker.patient.waiting() + m.standard.retry.patient.waiting() + m.standard.pacer.status().Waiting
+	}
 	if s.Members > 0 && s.OpenMembers == s.Members {
 		s.State = StateOpen
 	}

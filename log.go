@@ -15,9 +15,10 @@ const (
 )
 
 // LogObserver returns an [Observer] that writes to logger. It logs every change
-// of a breaker's state or fleet, or of an endpoint. Other trouble is logged once
-// in 10 seconds for each dependency, kind and reason, with the number of events left
-// out since the last such line. Calls, attempts and waits are not logged.
+// of a breaker's state or fleet, of an endpoint, or of whether calls are paced.
+// Other trouble is logged once in 10 seconds for each dependency, kind and reason,
+// with the number of events left out since the last such line. Calls, attempts and
+// waits are not logged.
 //
 // It never logs the text of an error from fn, which may hold a key or a body.
 func LogObserver(logger *slog.Logger) Observer {
@@ -48,7 +49,7 @@ func (l *eventLog) observe(ctx context.Context, e Event) {
 	switch e.Kind {
 	case EventCall, EventAttempt, EventQueued:
 		return
-	case EventRetry, EventHedge, EventFleetRejoined, EventEndpointRestored:
+	case EventRetry, EventHedge, EventThrottled, EventFleetRejoined, EventEndpointRestored:
 		level = slog.LevelInfo
 	case EventStateChange:
 		if e.To != StateOpen {
@@ -70,6 +71,8 @@ func (l *eventLog) observe(ctx context.Context, e Event) {
 		attrs = append(attrs, slog.Any("error", e.Err))
 	case EventEndpointEjected, EventEndpointRestored:
 		attrs = append(attrs, slog.String("endpoint", e.Endpoint))
+	case EventPaceChange:
+		attrs = append(attrs, slog.Float64("per_second", e.Pace))
 	case EventFleetRejoined:
 	default:
 		leftOut, due := l.admit(logTopic{e.Dependency, e.Kind, e.Reason})

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+
+	"github.com/brace-go/brace/internal/pace"
 )
 
 var errNoValue = errors.New("brace: the policy returned nil, but no attempt produced a value")
@@ -149,6 +151,8 @@ type hold struct {
 
 	ended atomic.Bool
 	freed sync.Once
+
+	quota atomic.Pointer[pace.Quota] // what ReportQuota said of the running attempt
 }
 
 // lasting reports whether the attempt that has just run is Open's result. A hedge

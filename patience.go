@@ -52,6 +52,7 @@ var errTooManyWaiting = fmt.Errorf("%d patient calls are waiting already", queue
 type waitingRoom struct {
 	open sync.Once
 	door *queue.Semaphore
+	size atomic.Int32
 	left int // since a call last had to stay; the door guards it
 }
 
@@ -60,9 +61,13 @@ const (
 	firstGap  = 50 * time.Millisecond // With gaps of firstGap/√n, 100·t² calls leave in t seconds.
 )
 
+func (r *waitingRoom) waiting() int { return int(r.size.Load()) }
+
 // wait returns nil as soon as ready has reported true in the call's turn.
 func (r *waitingRoom) wait(ctx context.Context, c queue.Class, ready func() bool) error {
 	r.open.Do(func() { r.door = queue.NewSemaphore(1) })
+	r.size.Add(1)
+	defer r.size.Add(-1)
 	if !r.door.Acquire(ctx, c, 0) {
 		if ctx.Err() == nil {
 			return errTooManyWaiting
@@ -86,6 +91,11 @@ func (r *waitingRoom) wait(ctx context.Context, c queue.Class, ready func() bool
 // some failure. Failures of patient calls are numbered, and a success that began
 // after one passes that number on. With no such failures, a success only reads.
 type pulse struct{ failures, answered atomic.Uint64 }
+
+// A reading is the pulse as an attempt began.
+type reading struct{ failures, answered uint64 }
+
+func (p *pulse) read() reading { return reading{p.failures.Load(), p.answered.Load()} }
 
 func (p *pulse) fail() (number uint64) { return p.failures.Add(1) }
 

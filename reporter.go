@@ -64,6 +64,7 @@ func (l *ledger) stats() Stats {
 		RetriesWithheld: l.events[EventRetryWithheld].Load(),
 		Timeouts:        l.events[EventTimeout].Load(),
 		Refusals:        l.events[EventRefusal].Load(),
+		Throttled:       l.events[EventThrottled].Load(),
 		StateChanges:    l.events[EventStateChange].Load(),
 		Fallbacks:       l.events[EventFallback].Load(),
 		Hedges:          l.events[EventHedge].Load(),
@@ -178,6 +179,11 @@ func (a attemptEdge) run(ctx context.Context, c call) (trace, error) {
 		}
 	}
 	r.end(ctx, EventAttempt, c.scope.retries+1, start, err)
+	if err != nil {
+		if v := VerdictOf(err); v.Throttled {
+			r.emit(ctx, Event{Kind: EventThrottled, Attempt: c.scope.retries + 1, Duration: v.RetryAfter, Priority: c.scope.priority, Err: err})
+		}
+	}
 	return t, err
 }
 

@@ -42,28 +42,46 @@ func (r *Retry) run(ctx context.Context, c call) (trace, error) {
 	if cfg.Disabled {
 		return c.next(ctx)
 	}
-	var h history
-	for {
-		failures, answered := r.pulse.failures.Load(), r.pulse.answered.Load()
-		t, err := h.attempt(ctx, c)
-		if err == nil || h.add(ctx, err).settled() {
-			cfg.Budget.earn()
-			r.pulse.succeed(failures)
-		}
-		if err == nil {
-			return t, nil
-		}
+	if c.scope.retries > 0 { // They are those of a Retry further out.
+		ctx, c = c.in(c.scope.under(ctx))
+		c.scope.retries = 0
+	}
+	began := r.pulse.read()
+	t, err := c.next(ctx)
+	if err != nil {
+		return r.retry(ctx, c, began, t, err)
+	}
+	r.answered(cfg, began)
+	return t, nil
+}
 
-		cfg = r.cfg.Load()
-		pause, stop := r.plan(ctx, c, cfg, &h, answered)
+// retry is the loop that follows a first attempt's error.
+func (r *Retry) retry(ctx context.Context, c call, began reading, t trace, err error) (trace, error) {
+	h := history{trace: t}
+	for err != nil {
+		cfg := r.cfg.Load()
+		if h.add(ctx, err).settled() {
+			r.answered(cfg, began)
+		}
+		pause, stop := r.plan(ctx, c, cfg, &h, began.answered)
 		if stop == nil {
 			c.reporter().emit(ctx, Event{Kind: EventRetry, Attempt: h.tries, Duration: pause, Reason: label(err), Err: err})
 			stop = r.pause(ctx, c, &h, pause)
 		}
 		if stop != nil {
-			return t, h.giveUp(ctx, c, stop)
+			return h.trace, h.giveUp(ctx, c, stop)
 		}
+		began = r.pulse.read()
+		err = h.attempt(ctx, c)
 	}
+	r.answered(r.cfg.Load(), began)
+	return h.trace, nil
+}
+
+// answered records that the dependency gave an attempt a proper answer.
+func (r *Retry) answered(cfg *RetryConfig, began reading) {
+	cfg.Budget.earn()
+	r.pulse.succeed(began.failures)
 }
 
 // plan returns the pause before the next attempt, or the reason to make none.
@@ -105,9 +123,13 @@ func (r *Retry) plan(ctx context.Context, c call, cfg *RetryConfig, h *history, 
 	case asked > cfg.MaxRetryAfter && !patient:
 		return 0, ErrPauseTooLong
 	}
-	free := c.scope.itinerary.failsOver() || lostRace(h.err, v) || patient && v.Throttled
+	free := c.scope.itinerary.failsOver() || lostRace(h.err, v) || v.Throttled && (patient || cfg.pacer.status().InCharge)
 	if h.unpaid = !free && !cfg.Budget.spend(); h.unpaid && !patient {
 		return 0, ErrBudgetExhausted
+	}
+	if asked == 0 && v.Throttled && cfg.defaultDelays && (patient || h.tries > 1) {
+		// Quotas are mostly counted by the second, so sooner would be in vain.
+		pause = max(pause, min(between(time.Second/2, 3*time.Second/2), left/2))
 	}
 	if asked > 0 {
 		// Every client was told the same pause, so they come back spread out after it.
@@ -143,6 +165,7 @@ func (r *Retry) pause(ctx context.Context, c call, h *history, d time.Duration) 
 }
 
 func (r *Retry) describe(s *Stats) {
+	s.Waiting += r.patient.waiting()
 	if cfg := r.cfg.Load(); !cfg.Disabled {
 		s.BudgetLeft = cfg.Budget.Left()
 	}
@@ -165,7 +188,7 @@ type history struct {
 	err     error   // from the last try
 	verdict Verdict // of err
 	ended   error   // why the context ended during that try, if it did
-	trace   trace
+	trace   trace   // of all the tries
 
 	delays backoff.BackOff
 	spent  int // the tries that count towards MaxAttempts, beside the vigil's
@@ -179,23 +202,20 @@ type history struct {
 	sent     bool    // Some attempt may have reached the dependency.
 }
 
-// attempt runs the inner layers in a scope that knows of the earlier tries, and
-// returns the trace of them all.
-func (h *history) attempt(ctx context.Context, c call) (trace, error) {
-	if h.tries > 0 || c.scope.retries > 0 {
-		ctx, c = c.in(c.scope.under(ctx))
-		s := c.scope
-		s.retries, s.repeat, s.waited = h.tries, s.repeat || h.attempts > 0, s.waited+h.trace.waited
-		if h.trace.keyed != nil {
-			s.madeKey = h.trace.keyed.key.value
-		}
+// attempt runs the inner layers again, in a scope that knows of the earlier tries.
+func (h *history) attempt(ctx context.Context, c call) error {
+	ctx, c = c.in(c.scope.under(ctx))
+	s := c.scope
+	s.retries, s.repeat, s.waited = h.tries, s.repeat || h.attempts > 0, s.waited+h.trace.waited
+	if h.trace.keyed != nil {
+		s.madeKey = h.trace.keyed.key.value
 	}
 	t, err := c.next(ctx)
 	if t.waited += h.trace.waited; t.keyed == nil {
 		t.keyed = h.trace.keyed
 	}
 	h.trace = t
-	return t, err
+	return err
 }
 
 func (h *history) add(ctx context.Context, err error) Verdict {

@@ -13,9 +13,12 @@ import (
 // RetryConfig configures a [Retry].
 type RetryConfig struct {
 	// MaxAttempts counts the first attempt too. Default 3, or 10 after a
-	// [Verdict.Conflict].
+	// [Verdict.Conflict]. With the default budget of [New] it is also 10 for a call
+	// that is throttled while a pace spaces out its attempts.
 	MaxAttempts int `json:"max_attempts" yaml:"max_attempts"`
-	// BaseDelay is where the backoff starts. Default 100 ms.
+	// BaseDelay is where the backoff starts. Default 100 ms. With no delay set, a
+	// call that is throttled again, or is [Patient], pauses for about a second if it
+	// was asked for no pause.
 	BaseDelay time.Duration `json:"base_delay" yaml:"base_delay"`
 	// MaxDelay is where it stops growing. Default 5 s.
 	MaxDelay time.Duration `json:"max_delay" yaml:"max_delay"`
@@ -32,7 +35,8 @@ type RetryConfig struct {
 	// recognises, such as sql.ErrNoRows. See [IsTransient].
 	RetryIf func(error) bool `json:"-" yaml:"-"`
 	// Budget limits retries across calls. Default: one of its own, which in [New]
-	// [Config.RetryBudget] configures.
+	// [Config.RetryBudget] configures. With neither set, the retry of a throttled
+	// attempt costs nothing there while the [RateLimit] slows calls down instead.
 	Budget *Budget `json:"-" yaml:"-"`
 	// Persistent also retries refusals, and errors that an inner Retry gave up
 	// on. Attempts then multiply, so keep it for a slow loop around a whole job.
@@ -41,6 +45,8 @@ type RetryConfig struct {
 	Disabled bool `json:"disabled" yaml:"disabled"`
 
 	conflictAttempts int
+	defaultDelays    bool
+	pacer            *pacer // While it is in charge, it limits throttled retries in place of the default budget.
 }
 
 // Validate reports each field that is out of range.
@@ -57,6 +63,7 @@ func (c RetryConfig) Validate() error {
 
 func (c RetryConfig) withDefaults() *RetryConfig {
 	c.conflictAttempts = cmp.Or(c.MaxAttempts, 10)
+	c.defaultDelays = c.BaseDelay == 0 && c.MaxDelay == 0 && c.BackOff == nil
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, 3)
 	c.Disabled = c.Disabled || c.MaxAttempts == 1
 	c.MaxDelay = cmp.Or(c.MaxDelay, max(5*time.Second, c.BaseDelay))
@@ -69,7 +76,7 @@ func (c RetryConfig) withDefaults() *RetryConfig {
 }
 
 func (c *RetryConfig) attemptsFor(v Verdict) int {
-	if v.Conflict {
+	if v.Conflict || v.Throttled && c.pacer.status().PerSecond > 0 {
 		return c.conflictAttempts
 	}
 	return c.MaxAttempts

@@ -15,6 +15,7 @@ type Stats struct {
 	RetriesWithheld uint64 `json:"retries_withheld"`
 	Timeouts        uint64 `json:"timeouts"`
 	Refusals        uint64 `json:"refusals"`
+	Throttled       uint64 `json:"throttled"` // attempts
 	StateChanges    uint64 `json:"state_changes"`
 	Fallbacks       uint64 `json:"fallbacks"`
 	Hedges          uint64 `json:"hedges"` // that were sent
@@ -24,10 +25,12 @@ type Stats struct {
 	FleetLost     bool          `json:"fleet_lost"`     // the breaker cannot reach its fleet
 	BudgetLeft    int           `json:"budget_left"`    // -1 if no budget limits retries
 	Timeout       time.Duration `json:"timeout"`        // of the next attempt; 0 if there is none
+	Pace          float64       `json:"pace"`           // attempts a second that a known or learned quota allows; 0 if there is none
+	Waiting       int           `json:"waiting"`        // calls that wait for the pace, or patiently for the breaker or the budget
 	Bulkhead      Usage         `json:"bulkhead"`       // the fixed cap; for a Group, the overall one
 	AdaptiveLimit Usage         `json:"adaptive_limit"` // the adaptive limit
 
-	// A Group has these in place of BudgetLeft, Timeout and AdaptiveLimit. Its State
+	// A Group has these in place of BudgetLeft, Timeout, Pace and AdaptiveLimit. Its State
 	// is open if it has members and none of them is closed.
 	Members     int `json:"members"`
 	OpenMembers int `json:"open_members"` // whose breaker is not closed
@@ -38,6 +41,9 @@ type Stats struct {
 func (d *Dependency) Stats() Stats {
 	s := d.reporter.stats()
 	d.describe(&s)
+	if d.breaker != nil {
+		s.Waiting += d.breaker.patient.waiting()
+	}
 	return s
 }
 
