@@ -9,10 +9,10 @@ import (
 
 const maxChanges = 8
 
-// A change is something that happened to a breaker.
+// A change is something that happened to a breaker, an endpoint or a pace.
 type change struct {
 	At    time.Time `json:"at"`           // the last time, if it was repeated
-	Of    string    `json:"of,omitempty"` // a member's key
+	Of    string    `json:"of,omitempty"` // a member's key or an endpoint's name
 	What  string    `json:"what"`
 	Times int       `json:"times"`
 }
@@ -31,17 +31,22 @@ func (l *changeLog) add(c change) {
 	*l = slices.Insert((*l)[:min(len(*l), maxChanges-1)], 0, c)
 }
 
-// describeChange returns "" for an event that is no change worth listing.
-func (w *watcher) describeChange(e brace.Event) string {
+// describeChange says what happened, and to which member or endpoint if to one.
+// For an event that is no change worth listing, what is empty.
+func (w *watcher) describeChange(e brace.Event) (of, what string) {
 	switch e.Kind {
 	case brace.EventStateChange:
-		return w.describeTransition(e)
+		return e.Member, w.describeTransition(e)
 	case brace.EventFleetLost:
-		return "breaker lost its fleet"
+		return "", "breaker lost its fleet"
 	case brace.EventFleetRejoined:
-		return "breaker rejoined its fleet"
+		return "", "breaker rejoined its fleet"
+	case brace.EventEndpointEjected:
+		return w.endpointOf(e), "ejected"
+	case brace.EventEndpointRestored:
+		return w.endpointOf(e), "back in service"
 	default:
-		return ""
+		return "", ""
 	}
 }
 

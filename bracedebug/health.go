@@ -38,6 +38,7 @@ func (s *status) diagnose() {
 		s.Health = healthy
 	}
 	s.diagnoseBreaker()
+	s.diagnoseEndpoints()
 	s.diagnoseCalls()
 	s.diagnoseLimits()
 }
@@ -70,6 +71,14 @@ func (s *status) diagnoseBreaker() {
 	}
 	if stats.FleetLost {
 		s.note(degraded, "The breaker cannot reach its fleet, and decides alone.")
+	}
+}
+
+func (s *status) diagnoseEndpoints() {
+	if s.onStandby {
+		s.note(failing, "Every endpoint is ejected. The standby has taken over, but only for reads.")
+	} else if s.ejected > 0 {
+		s.note(degraded, "Endpoints ejected: %s of %s.", count(s.ejected), count(len(s.Endpoints)+s.EndpointsLeftOut))
 	}
 }
 

@@ -105,9 +105,10 @@ type status struct {
 		MeanWait          time.Duration `json:"mean_wait"`
 		Timeline          []outcomes
 	}
-	Changes []change
-	Members []brace.Member
-	LeftOut int `json:"members_left_out"`
+	Changes   []change
+	Members   []brace.Member
+	Endpoints []brace.EndpointStats
+	LeftOut   int `json:"members_left_out"`
 }
 
 type outcomes struct{ Succeeded, Failed, Refused int }

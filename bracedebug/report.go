@@ -9,7 +9,8 @@ import (
 	"github.com/brace-go/brace"
 )
 
-const maxMembers = 20
+// maxListed bounds the members and endpoints in one status.
+const maxListed = 20
 
 // A report is what both the page and the JSON show.
 type report struct {
@@ -32,6 +33,11 @@ type status struct {
 
 	Members        []brace.Member `json:"members,omitempty"`
 	MembersLeftOut int            `json:"members_left_out,omitempty"`
+
+	Endpoints        []brace.EndpointStats `json:"endpoints,omitempty"` // Address is as endpointName gives it.
+	EndpointsLeftOut int                   `json:"endpoints_left_out,omitempty"`
+	ejected          int
+	onStandby        bool
 }
 
 func (h *handler) report(key string) report {
@@ -53,6 +59,7 @@ func (h *handler) status(name, key string) status {
 	s := status{Name: name}
 	if d, ok := h.registry.Dependency(name); ok {
 		s.Stats = d.Stats()
+		s.listEndpoints(d.Endpoints())
 		if b := d.Breaker(); b != nil {
 			s.Reason = b.Reason()
 		}
@@ -65,15 +72,15 @@ func (h *handler) status(name, key string) status {
 	return s
 }
 
-// listMembers keeps the first maxMembers as it goes, and so sorts no large group.
+// listMembers keeps the first maxListed as it goes, and so sorts no large group.
 func (s *status) listMembers(g *brace.Group, key string) {
 	for m := range g.Members() {
 		if key == "" && m.State == brace.StateClosed && !m.Forced || key != "" && !strings.Contains(strings.ToLower(m.Key), key) {
 			continue
 		}
 		i, _ := slices.BinarySearchFunc(s.Members, m, worstMemberFirst)
-		if s.Members = slices.Insert(s.Members, i, m); len(s.Members) > maxMembers {
-			s.Members = s.Members[:maxMembers]
+		if s.Members = slices.Insert(s.Members, i, m); len(s.Members) > maxListed {
+			s.Members = s.Members[:maxListed]
 			s.MembersLeftOut++
 		}
 	}

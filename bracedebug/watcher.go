@@ -38,11 +38,12 @@ func (w *watcher) history(name string) *history {
 }
 
 func (w *watcher) observe(_ context.Context, e brace.Event) {
-	h, what := w.history(e.Dependency), w.describeChange(e)
+	h := w.history(e.Dependency)
+	of, what := w.describeChange(e)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if what != "" {
-		h.changes.add(change{At: time.Now().UTC(), Of: plain(e.Member), What: what})
+		h.changes.add(change{At: time.Now().UTC(), Of: plain(of), What: what})
 	} else {
 		h.traffic.count(time.Since(w.started), e)
 	}

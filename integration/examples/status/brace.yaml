@@ -9,6 +9,9 @@ dependencies:
   reports:
     timeout: 5s
     bulkhead: {max_concurrent: 10, max_queue: 5}
+  catalog:
+    timeout: 300ms
+    endpoints: ["catalog-1:8080", "catalog-2:8080", "catalog-3:8080"]
   accounts:
     timeout: 500ms
     retry_budget: {ratio: 0.1}

@@ -37,6 +37,7 @@ func sendTraffic(ctx context.Context, registry *brace.Registry) {
 func answer(ctx context.Context, name string, customer int, uptime time.Duration) error {
 	switch {
 	case name == "payments" && uptime%(2*time.Minute) > 20*time.Second && uptime%(2*time.Minute) < 80*time.Second,
+		brace.Endpoint(ctx) == "catalog-2:8080",
 		name == "webhooks" && customer < 3:
 		return errUnavailable
 	case name == "search":
