@@ -39,6 +39,8 @@ func (s *subject) observe(ctx context.Context, e brace.Event) {
 		s.note(ctx, e, s.observedRefusals, whose)
 	case brace.EventFallback:
 		s.note(ctx, e, s.fallbacks, labels{outcome: e.Outcome.String(), reason: e.Reason})
+	case brace.EventEndpointEjected:
+		s.note(ctx, e, s.ejections, labels{})
 	case brace.EventStateChange:
 		s.note(ctx, e, s.transitions, labels{from: e.From.String(), to: e.To.String()})
 	}

@@ -60,6 +60,13 @@ func TestSpanNamesTheGroupsMember(t *testing.T) {
 		spanEvents(t, func(ctx context.Context) { _ = member.Do(ctx, succeed) }))
 }
 
+func TestSpanTellsOfAnEjectionWithoutTheAddress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newService(t, braceotel.Config{})
+		assert.Contains(t, spanEvents(t, func(ctx context.Context) { loseAReplica(ctx, s) }), "brace.endpoint_ejected brace.dependency=catalog")
+	})
+}
+
 // withAndWithout returns two like dependencies, of which only the first has metrics.
 func withAndWithout(t testing.TB) (with, without *brace.Dependency) {
 	cfg := brace.Config{Name: "payments", Timeout: time.Minute}

@@ -34,7 +34,7 @@ type gauges struct {
 	state, forced, fleetLost, budgetLeft          metric.Int64Observable
 	bulkheadInUse, bulkheadLimit, bulkheadWaiting metric.Int64Observable
 	adaptiveInUse, adaptiveLimit, adaptiveWaiting metric.Int64Observable
-	members, openMembers                          metric.Int64Observable
+	members, openMembers, endpoints               metric.Int64Observable
 	timeLimit                                     metric.Float64Observable
 }
 
@@ -58,6 +58,7 @@ func registerGauges(meter metric.Meter, watched func() []*subject) {
 		adaptiveWaiting: level("brace.adaptive_limit.waiting", "{call}", "Calls that wait at that limit, while there is one."),
 		members:         level("brace.group.members", "{member}", "Keys that the group remembers."),
 		openMembers:     level("brace.group.open_members", "{member}", "Keys whose breaker is not closed."),
+		endpoints:       level("brace.endpoints", "{endpoint}", "Endpoints in each state."),
 		timeLimit: handled(meter.Float64ObservableGauge("brace.attempt.time_limit",
 			metric.WithUnit("s"), metric.WithDescription("The timeout of the next attempt."))),
 	}
@@ -103,6 +104,29 @@ func (r reading) dependency(d *brace.Dependency) {
 		r.set(r.adaptiveWaiting, stats.AdaptiveLimit.Waiting, labels{})
 	}
 	r.bulkhead(stats.Bulkhead)
+	r.replicas(d.Endpoints())
+}
+
+// replicas counts endpoints by state. Their addresses may hold credentials and come
+// and go, so those are in no attribute.
+func (r reading) replicas(all []brace.EndpointStats) {
+	if len(all) == 0 {
+		return
+	}
+	counts := map[string]int{"active": 0, "standby": 0, "ejected": 0}
+	for _, e := range all {
+		switch {
+		case e.Ejected:
+			counts["ejected"]++
+		case e.Standby:
+			counts["standby"]++
+		default:
+			counts["active"]++
+		}
+	}
+	for state, n := range counts {
+		r.set(r.endpoints, n, labels{state: state})
+	}
 }
 
 func (r reading) group(stats brace.Stats) {

@@ -24,7 +24,7 @@ func incident(t *testing.T, look func(*testing.T, service), opts ...metric.Optio
 		s := newService(t, braceotel.Config{}, opts...)
 		for _, trouble := range []func(context.Context, service){
 			hedgeSlowSearches, repeatCharges, loseTheFleet, callDeadWebhooks, fillInventory, breakPayments,
-			breakAStream, forceTheArchiveOpen, overloadReports,
+			breakAStream, loseAReplica, forceTheArchiveOpen, overloadReports,
 		} {
 			trouble(t.Context(), s)
 		}
@@ -95,6 +95,20 @@ func breakAStream(ctx context.Context, s service) {
 	require.NoError(s.t, err)
 	brace.FailResult(attempt, errDown)
 	release()
+}
+
+func loseAReplica(ctx context.Context, s service) {
+	const dead = "https://token-4242@c.example"
+	catalog := s.dependency(brace.Config{Name: "catalog", Endpoints: []string{"a.example", "b.example", dead}, Standby: []string{"d.example"}})
+	for range 500 {
+		_ = catalog.Do(ctx, func(ctx context.Context) error {
+			time.Sleep(10 * time.Millisecond)
+			if brace.Endpoint(ctx) == dead {
+				return errDown
+			}
+			return nil
+		})
+	}
 }
 
 // forceTheArchiveOpen has a call of every priority refused, each for another tenant.
@@ -201,6 +215,12 @@ func TestScrapeTellsWhatHappened(t *testing.T) {
 			"dedup_requests_total outcome=store_failure": 0,
 		}, got.about("charge"))
 
+		assert.Subset(t, got.about("catalog"), page{
+			"endpoints state=active": 2, "endpoints state=ejected": 1, "endpoints state=standby": 1, "endpoint_ejections_total": 1,
+		})
+		for series := range got {
+			assert.NotRegexp(t, `4242|\.example|tenant`, series)
+		}
 		assert.Subset(t, got.about("feed"), page{"late_failures_total reason=error": 1})
 		assert.Subset(t, got.about("archive"), page{
 			"breaker_forced": 1,

@@ -14,7 +14,7 @@ type instruments struct {
 	retriesMade, retriesWithheld            metric.Int64Counter
 	hedgesMade, hedgesWithheld              metric.Int64Counter
 	refusals, observedRefusals              metric.Int64Counter
-	lateFailures                            metric.Int64Counter
+	ejections, lateFailures                 metric.Int64Counter
 	dedupRequests                           metric.Int64Counter
 }
 
@@ -41,6 +41,7 @@ func newInstruments(meter metric.Meter) instruments {
 		fallbacks:        counter("brace.fallbacks", "{fallback}", "Fallbacks, by their own outcome and why the call failed."),
 		transitions:      counter("brace.breaker.transitions", "{transition}", "Changes of a breaker's state."),
 		waitDuration:     histogram("brace.bulkhead.wait.duration", "Time that a queued call waited until it got its permit."),
+		ejections:        counter("brace.endpoint.ejections", "{ejection}", "Times that an endpoint was taken out of service."),
 		dedupRequests:    counter("brace.dedup.requests", "{request}", "Requests that a server checked for an idempotency key's earlier use."),
 	}
 }

@@ -60,6 +60,8 @@ func TestNamesKindsAndUnitsDoNotChange(t *testing.T) {
 			"brace.retry_budget.left level {retry}",
 			"brace.breaker.forced level {breaker}",
 			"brace.late_failures counter {call}",
+			"brace.endpoints level {endpoint}",
+			"brace.endpoint.ejections counter {ejection}",
 		}, got)
 	}, metric.WithReader(reader))
 }

@@ -90,6 +90,27 @@ groups:
         annotations:
           summary: "The bulkhead for {{ $labels.brace_dependency }} is {{ $value | humanizePercentage }} full."
 
+      - alert: BraceEndpointEjected
+        # Only a call can bring an endpoint back, so an idle dependency proves nothing.
+        expr: |
+          max by (job, brace_dependency) (brace_endpoints{brace_state="ejected"}) > 0
+          and sum by (job, brace_dependency) (rate(brace_calls_total[5m])) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} endpoint(s) of {{ $labels.brace_dependency }} are out of service."
+
+      - alert: BraceOnStandby
+        expr: |
+          count by (job, brace_dependency) (brace_endpoints{brace_state="active"} == 0)
+          and sum by (job, brace_dependency) (rate(brace_calls_total[5m])) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} instance(s) have only the standby of {{ $labels.brace_dependency }}, which takes no writes."
+
       - alert: BraceFleetLost
         expr: sum by (job, brace_dependency) (brace_breaker_fleet_lost) > 0
         for: 5m

@@ -130,3 +130,26 @@ tests:
         exp_alerts:
           - exp_labels: {brace_dependency: bad, severity: critical}
             exp_annotations: {summary: A limit refuses even critical calls to bad.}
+
+  - interval: 1m
+    input_series:
+      - {series: 'brace_endpoints{brace_dependency="bad", brace_state="ejected"}', values: 2+0x15}
+      - {series: 'brace_endpoints{brace_dependency="bad", brace_state="active"}', values: 0+0x15}
+      - {series: 'brace_calls_total{brace_dependency="bad"}', values: 0+9x15}
+      - {series: 'brace_endpoints{brace_dependency="blip", brace_state="ejected"}', values: 0+0x9 1+0x5}
+      - {series: 'brace_endpoints{brace_dependency="blip", brace_state="active"}', values: 2+0x9 1+0x5}
+      - {series: 'brace_calls_total{brace_dependency="blip"}', values: 0+9x15}
+      - {series: 'brace_endpoints{brace_dependency="idle", brace_state="ejected"}', values: 2+0x15}
+      - {series: 'brace_endpoints{brace_dependency="idle", brace_state="active"}', values: 0+0x15}
+      - {series: 'brace_calls_total{brace_dependency="idle"}', values: 9+0x15}
+    alert_rule_test:
+      - alertname: BraceEndpointEjected
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {brace_dependency: bad, severity: warning}
+            exp_annotations: {summary: 2 endpoint(s) of bad are out of service.}
+      - alertname: BraceOnStandby
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {brace_dependency: bad, severity: critical}
+            exp_annotations: {summary: "1 instance(s) have only the standby of bad, which takes no writes."}
