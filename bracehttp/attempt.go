@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptrace"
+	"strconv"
 	"time"
 
 	"github.com/brace-go/brace"
@@ -100,6 +101,9 @@ func (a *attempt) prepare(body io.ReadCloser) {
 		a.timeLeft[0] = formatTimeLeft(deadline, a.req.Header)
 		a.out.Header[headerTimeLeft] = a.timeLeft[:]
 	}
+	if a.cfg.SendPriority && !a.foreign {
+		a.out.Header[headerPriority] = []string{strconv.Itoa(int(brace.PriorityOf(ctx)))}
+	}
 	a.host = a.hosts.get(a.out.URL)
 	a.progress = a.host.progress.Load()
 	if a.host.mustRetire() && !a.upgrading() {
@@ -167,7 +171,7 @@ func (a *attempt) deliver(release func()) *http.Response {
 		_ = a.resp.Body.Close()
 		a.resp.Body = http.NoBody // as HTTP/1 has it; callers often leave these unclosed
 	}
-	a.response = responseBody{ReadCloser: a.resp.Body, attempt: a, release: release}
+	a.response = responseBody{ReadCloser: a.resp.Body, attempt: a, release: release, delivered: time.Now()}
 	// After a 101 the connection is the caller's, and its body must stay writable.
 	if a.resp.Body == http.NoBody || a.resp.StatusCode == http.StatusSwitchingProtocols {
 		a.response.end()

@@ -13,13 +13,23 @@
 // It repeats only what is safe to repeat:
 //
 //	Outcome of an attempt              Retried                      Breaker
-//	provably never sent; 429           any method                   failure
-//	timeout, broken connection, 503    idempotent method, or a key  failure
-//	409 with Retry-After, with a key   yes                          neutral
+//	provably never sent                any method                   failure
+//	429                                any method                   neutral
+//	timeout, broken connection         idempotent method, or a key  failure
+//	408, 502, 503, 504, 529            idempotent method, or a key  failure
+//	409, with a key                    yes                          neutral
 //	other 5xx                          no                           failure
 //	other 4xx                          no                           success
+//	X-Should-Retry: true               any method                   failure if 5xx
 //	X-Should-Retry: false; a replay    no                           by status
 //	bad certificate, unknown host      no                           failure
+//	malformed request; its body fails  no                           neutral
+//
+// The idempotent methods are GET, HEAD, OPTIONS, TRACE, PUT and DELETE. Under
+// [brace.AtMostOnce], only what was never sent is retried. A 5xx that arrives as
+// the attempt's time runs out counts as a timeout. Stripe-Should-Retry is read like
+// X-Should-Retry, and a replay has Idempotent-Replayed: true. Retry-After may be
+// seconds or a date, which is measured from the response's own Date.
 //
 // A key makes a POST safe only if the server honours it, so one is sent only if
 // the policy makes them ([brace.Config.SendKeys]) or the caller offers one
@@ -34,6 +44,7 @@
 // Outermost first:
 //
 //   - [Deadline] ends the request's context when its caller stops waiting.
+//   - [TrustPriority] takes the request's priority from its caller.
 //   - [Shed] refuses what the server has no room for.
 //   - [RetryGuard] tells the caller not to retry what has been retried already.
 //   - [Idempotency] runs a handler at most once for each key.

@@ -105,13 +105,13 @@ func ExampleResponseError() {
 }
 
 func ExampleTransportConfig_classify() {
-	server := scripted(answer(http.StatusInternalServerError, "X-Should-Retry", "true"), answer(http.StatusOK))
+	server := scripted(answer(http.StatusInternalServerError, "Error-Code", "index_locked"), answer(http.StatusOK))
 	defer server.Close()
 	search := newDependency("search")
 
 	transport := bracehttp.NewTransport(search, bracehttp.TransportConfig{
 		Classify: func(a bracehttp.Attempt) brace.Verdict {
-			if a.Err == nil && a.Response.Header.Get("X-Should-Retry") == "true" {
+			if a.Err == nil && a.Response.Header.Get("Error-Code") == "index_locked" {
 				a.Verdict.Retry = brace.Retryable // this server knows that it did nothing
 			}
 			return a.Verdict

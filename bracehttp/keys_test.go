@@ -8,8 +8,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -121,13 +123,6 @@ func TestNetHTTPDoesNotReplayAKeyedWriteUnseen(t *testing.T) {
 	})
 }
 
-func TestKeyedWriteWithoutABodyStillSaysItsLength(test *testing.T) {
-	t := newWire(test, 1)
-	o := t.serve(func(_ http.ResponseWriter, r *http.Request) { assert.Empty(t, r.TransferEncoding) })
-	t.wantStatus(200, t.post(t.keyedClient(), o.URL, nil))
-	assert.Equal(t, []string{"0"}, o.saw("Content-Length"))
-}
-
 func TestDialErrorAfterAHiddenReplayIsNotProofOfNeverSent(test *testing.T) {
 	t, dials := newWire(test, 1), 0
 	t.base.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
@@ -207,5 +202,89 @@ func TestBlankKeyOnOfferIsNoKey(t *testing.T) {
 		o = t.serve(answer(200))
 		t.wantStatus(200, fetch(t.keyedClient(), newRequest(ctx, http.MethodPost, o.URL, nil)))
 		assert.Len(t, o.saw(keyHeader)[0], 36, "a UUID")
+	})
+}
+
+func TestOneKeyHoweverTheRetryIsStacked(t *testing.T) {
+	retry := func(persistent bool) brace.Policy {
+		return brace.NewRetry(brace.RetryConfig{Persistent: persistent, BaseDelay: time.Microsecond, MaxDelay: time.Microsecond})
+	}
+	onBothProtocols(t, func(t *wire) {
+		dep := func(retries bool) *brace.Dependency {
+			return dependency(t, brace.Config{SendKeys: true, Retry: brace.RetryConfig{Disabled: !retries}})
+		}
+		for name, p := range map[string]brace.Policy{
+			"outside":    brace.Chain(retry(false), dep(false)),
+			"persistent": brace.Chain(retry(true), dep(true)),
+			"wrapped":    brace.Chain(retry(false), brace.PolicyFunc(dep(false).Do)),
+		} {
+			o := t.serve(dropReply)
+			assert.Error(t, t.post(t.client(p), o.URL, strings.NewReader("amount=10")).err, name)
+			keys := o.saw(keyHeader)
+			require.GreaterOrEqual(t, len(keys), 3, name)
+			assert.NotEmpty(t, keys[0], name)
+			assert.Len(t, slices.Compact(keys), 1, name)
+		}
+	})
+}
+
+func TestKeyedWriteWithoutABodyStillSaysItsLength(t *testing.T) {
+	onBothProtocols(t, func(t *wire) {
+		o := t.serve(func(_ http.ResponseWriter, r *http.Request) { assert.Empty(t, r.TransferEncoding) })
+		c := t.keyedClient()
+		t.wantStatus(200, t.post(c, o.URL, nil))
+		t.wantStatus(200, t.post(c, o.URL, http.NoBody))
+		assert.Equal(t, []string{"0", "0"}, o.saw("Content-Length"))
+	})
+}
+
+func TestInvitationToRetryDoesNotOverrideAtMostOnce(t *testing.T) {
+	onBothProtocols(t, func(t *wire) {
+		for _, h := range []http.HandlerFunc{answer(500, "X-Should-Retry", "true"), answer(400, "Stripe-Should-Retry", "true"), answer(409)} {
+			o := t.serve(h)
+			assert.Error(t, fetch(t.keyedClient(), newRequest(brace.AtMostOnce(t.Context()), http.MethodPost, o.URL, nil)).failure)
+			assert.Equal(t, 1, o.requests())
+		}
+	})
+}
+
+// failingWrites is a connection that can be broken without its reader noticing.
+type failingWrites struct {
+	net.Conn
+	breakNext *atomic.Bool
+}
+
+func (c failingWrites) Write(p []byte) (int, error) {
+	if c.breakNext.Swap(false) {
+		return 0, syscall.EPIPE
+	}
+	return c.Conn.Write(p)
+}
+
+func TestWriteOfWhichNothingWasWrittenIsResentWithoutAKey(test *testing.T) {
+	t, breakNext := newWire(test, 1), new(atomic.Bool)
+	t.base.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		return failingWrites{conn, breakNext}, err
+	}
+	o, c := t.serve(answer(200)), t.client(brace.NewTimeout(ample))
+	t.wantStatus(200, t.get(c, o.URL))
+	for _, body := range []io.Reader{nil, strings.NewReader("amount=10")} {
+		breakNext.Store(true)
+		t.wantStatus(200, t.post(c, o.URL, body))
+	}
+	assert.Equal(t, 3, o.requests())
+}
+
+func TestBaseMayFetchATokenForAWriteWithoutABody(t *testing.T) {
+	onBothProtocols(t, func(t *wire) {
+		tokens, o := t.serve(answer(200)), t.serve(answer(201))
+		authenticating := roundTripFunc(func(req *http.Request) (*http.Response, error) {
+			assert.NoError(t, fetch(&http.Client{Transport: t.base}, newRequest(req.Context(), http.MethodGet, tokens.URL, nil)).err)
+			return t.base.RoundTrip(req)
+		})
+		c := t.clientWith(brace.NewTimeout(ample), bracehttp.TransportConfig{Base: authenticating})
+		t.wantStatus(201, t.post(c, o.URL, nil))
+		t.wantStatus(201, t.post(c, o.URL, nil, keyHeader, "order-1"))
 	})
 }

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/brace-go/brace"
+	"github.com/brace-go/brace/internal/neterr"
 )
 
 // responseBody is the body of a successful attempt, which lasts until it ends.
@@ -17,15 +19,23 @@ type responseBody struct {
 	io.ReadCloser
 	attempt *attempt
 	release func()
+
+	delivered time.Time
+	inRead    time.Duration // the rest of the time since delivered was the caller's
+	closed    atomic.Bool
 }
 
 func (b *responseBody) Read(p []byte) (int, error) {
+	start := time.Since(b.delivered)
 	n, err := b.attempt.stream.read(b.ReadCloser, p)
-	if err == nil {
-		return n, nil
-	}
 	if err != io.EOF { //nolint:errorlint // a Reader ends with io.EOF itself
-		err = b.explain(err)
+		b.inRead += time.Since(b.delivered) - start
+		if err == nil {
+			return n, nil
+		}
+		if err = b.explain(err); b.serverIsToBlame(err) {
+			brace.FailResult(b.attempt.ctx, err)
+		}
 	}
 	b.end()
 	return n, err
@@ -38,13 +48,32 @@ func (b *responseBody) explain(err error) error {
 	} else if errors.Is(a.ctx.Err(), context.DeadlineExceeded) && a.req.Context().Err() == nil {
 		err = &brace.Error{Reason: brace.ErrTimeout, Err: err, Attempts: 1}
 	}
-	if a.unsafe {
+	switch {
+	case a.unsafe:
 		return brace.NoRetry(err) // the write has happened
+	case isCauseOf(a.req.Context(), err) && brace.VerdictOf(err) != brace.Verdict{}:
+		return brace.Mark(err, brace.Verdict{}) // that mark is another call's
 	}
 	return err
 }
 
+// serverIsToBlame reports whether a Read failed through no doing of the caller's,
+// who may have left, closed the body, broken the upload or read too slowly.
+func (b *responseBody) serverIsToBlame(err error) bool {
+	a := b.attempt
+	if b.closed.Load() || a.req.Context().Err() != nil || a.body.broken() {
+		return false
+	}
+	timedOut := neterr.Timeout(err)
+	if a.stream != nil && timedOut {
+		return true // only time in Read counts towards a stream's limit
+	}
+	total := time.Since(b.delivered)
+	return !callerIsToBlame(total-b.inRead, total, timedOut) && !a.uploadWasTooSlow()
+}
+
 func (b *responseBody) Close() error {
+	b.closed.Store(true)
 	defer b.end()
 	return b.ReadCloser.Close()
 }

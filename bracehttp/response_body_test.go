@@ -208,3 +208,22 @@ func TestResponseThatCannotHaveABodyHoldsNoPermit(t *testing.T) {
 		}
 	})
 }
+
+func TestUsersOwnTimeoutKeepsTheBodyReadable(t *testing.T) {
+	onBothProtocols(t, func(t *wire) {
+		var limited context.Context
+		timeout := brace.PolicyFunc(func(ctx context.Context, fn func(context.Context) error) error {
+			ctx, cancel := context.WithTimeout(ctx, ample)
+			defer brace.Keep(ctx, cancel)
+			limited = ctx
+			return fn(ctx)
+		})
+		proceed := make(chan struct{})
+		body := t.open(t.Context(), t.client(timeout), t.serve(beginThen(200, sendWhen(proceed, 1<<20))).URL)
+		close(proceed)
+		n, err := io.Copy(io.Discard, body)
+		assert.NoError(t, err)
+		assert.EqualValues(t, len("start")+1<<20, n)
+		assert.ErrorIs(t, limited.Err(), context.Canceled, "the end of the body frees the context")
+	})
+}

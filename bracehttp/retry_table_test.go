@@ -76,7 +76,7 @@ func TestRetryTableForAnswers(t *testing.T) {
 		retried func(requestKind) bool
 		outcome brace.Outcome
 	}{
-		"429":                  {429, nil, always, brace.Failure},
+		"429":                  {429, nil, always, brace.Neutral},
 		"503":                  {503, nil, ifSafe, brace.Failure},
 		"409 with Retry-After": {409, []string{"Retry-After", "0"}, ifKeyed, brace.Neutral},
 		"409 alone":            {409, nil, ifKeyed, brace.Neutral},
@@ -93,7 +93,7 @@ func TestRetryTableForAnswers(t *testing.T) {
 		"400":                  {400, nil, never, brace.Success},
 		"404":                  {404, nil, never, brace.Success},
 		"503, do not retry":    {503, []string{"X-Should-Retry", "false"}, never, brace.Failure},
-		"429, do not retry":    {429, []string{"X-Should-Retry", "False"}, never, brace.Failure},
+		"429, do not retry":    {429, []string{"X-Should-Retry", "False"}, never, brace.Neutral},
 		"400, do not retry":    {400, []string{"X-Should-Retry", "false"}, never, brace.Success},
 		"503, Stripe says no":  {503, []string{"Stripe-Should-Retry", "false"}, never, brace.Failure},
 		"503, replayed":        {503, []string{"Idempotent-Replayed", "true"}, never, brace.Failure},

@@ -5,15 +5,58 @@ import (
 	"net/http"
 
 	"github.com/brace-go/brace"
+	"github.com/brace-go/brace/internal/validate"
 )
 
 // Transport is an [http.RoundTripper] that runs each request through a policy,
 // and repeats only what is safe to repeat. The package comment has the table.
+// When retries end on a response, the caller gets it with a nil error, and
+// [ResponseError] says why they ended.
 //
-// The policy's timeout and deadline cover reading the body, and its permit is
-// held until the body ends, is closed or times out; see [Streaming] for long
-// bodies. When retries end on a response, the caller gets it with a nil error,
-// and [ResponseError] says why they ended.
+// # Bodies
+//
+// A retry takes the request's body from GetBody, or else from a copy that is kept
+// as it is sent. The policy's timeout and deadline cover sending it, and reading
+// the response's; see [Streaming] for long responses. The permit is held until
+// that body ends, is closed or times out. After a 101 there is no limit or permit.
+// A failed response is read inside its attempt, so that it holds nothing during
+// the backoff.
+//
+// A successful response whose body stalls or breaks is not retried, but counts as
+// a failure. A transfer in either direction that timed out having mostly waited
+// for the caller, to supply the body or to read it, does not.
+//
+// # Keys
+//
+// A key header on the request wins over a key offered on the context, which wins
+// over one that the policy makes. A request that the Base makes along the way, such
+// as for a token, does not inherit the key. A key that the Transport added follows
+// a redirect that keeps the method, and stays on the host or a subdomain.
+//
+// # Resends
+//
+// A request that provably was not processed, as after an HTTP/2 GOAWAY or
+// REFUSED_STREAM, is sent again within its attempt, at most 10 times over about
+// 3 s. That holds under [brace.AtMostOnce] too, and costs the retry budget and
+// the breaker nothing.
+//
+// net/http also resends some requests that the server may have acted on. For a
+// write the Transport stops that, by withholding GetBody from the Base. If a write
+// has no body, HTTP/2 does not tell a GOAWAY from a reset. Such a write is then
+// resent only if it has a key, or is a PUT or DELETE that is not under AtMostOnce.
+// Reads are left to net/http, and the policy sees one attempt.
+//
+// # Dead connections
+//
+// If requests on reused connections have had no answer for half a second when one
+// of them is given up, and nothing else has come from their host, the Transport
+// stops using its open connections to that host. Requests in progress may finish,
+// unless their connection can no longer even be written to.
+//
+// This needs a Base that passes the request's context and Close field on to an
+// [http.Transport]. On a Transport from golang.org/x/net/http2, set ReadIdleTimeout
+// and PingTimeout instead. If a wrapper drops either, set HTTP2.SendPingTimeout,
+// HTTP2.PingTimeout and a short IdleConnTimeout on the http.Transport under it.
 type Transport struct {
 	cfg    TransportConfig
 	policy brace.Policy // nil if group is set
@@ -24,8 +67,8 @@ type Transport struct {
 // NewTransport returns a transport that runs every request through p. It panics
 // if p is nil or cfg is not valid.
 func NewTransport(p brace.Policy, cfg TransportConfig) *Transport {
-	must(want(p != nil, "NewTransport's policy", "nil", "a Policy"))
-	must(cfg.Validate())
+	validate.Must(check.Want(p != nil, "NewTransport's policy", "nil", "a Policy"))
+	validate.Must(cfg.Validate())
 	return &Transport{cfg: cfg.withDefaults(), policy: p}
 }
 
@@ -33,8 +76,8 @@ func NewTransport(p brace.Policy, cfg TransportConfig) *Transport {
 // [TransportConfig.GroupKey], its own member of g. It panics if g is nil or cfg
 // is not valid.
 func NewGroupTransport(g *brace.Group, cfg TransportConfig) *Transport {
-	must(want(g != nil, "NewGroupTransport's group", "nil", "a Group"))
-	must(cfg.Validate())
+	validate.Must(check.Want(g != nil, "NewGroupTransport's group", "nil", "a Group"))
+	validate.Must(cfg.Validate())
 	return &Transport{cfg: cfg.withDefaults(), group: g}
 }
 

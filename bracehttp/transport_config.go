@@ -34,7 +34,8 @@ type TransportConfig struct {
 	// Classify has the last word on every attempt, successful ones too. It
 	// returns the attempt's Verdict, changed or not. Default: the retry table.
 	Classify func(Attempt) brace.Verdict `json:"-" yaml:"-"`
-	// Hedger races a second copy against a slow GET, HEAD, OPTIONS or TRACE.
+	// Hedger races a second copy against a slow GET, HEAD, OPTIONS or TRACE, unless
+	// it is a stream or an upgrade, or has a body that can be read only once.
 	// Default: no hedging.
 	Hedger *brace.Hedger `json:"-" yaml:"-"`
 	// GroupKey picks a request's member, in [NewGroupTransport]. Default: the
@@ -46,11 +47,15 @@ type TransportConfig struct {
 	// repeat, as it is in net/http.
 	KeyHeader string `json:"key_header" yaml:"key_header"`
 	// DisableTimeLeft leaves out X-Request-Timeout-Ms. Default: each attempt
-	// tells the server how long it has.
+	// tells the server how long it has, in whole milliseconds and never as 0.
 	DisableTimeLeft bool `json:"disable_time_left" yaml:"disable_time_left"`
+	// SendPriority sends [brace.PriorityOf] the request's context in
+	// X-Request-Priority, as a decimal integer, for [TrustPriority] to read. It is
+	// not sent to another host after a redirect. Default: it is not sent.
+	SendPriority bool `json:"send_priority" yaml:"send_priority"`
 
 	// MaxReplayBytes is how much of a request body without GetBody is kept for a
-	// retry. A longer one is sent once. Default 1 MiB.
+	// retry. A longer one is sent once, in constant memory. Default 1 MiB.
 	MaxReplayBytes int `json:"max_replay_bytes" yaml:"max_replay_bytes"`
 	// MaxErrorBytes is how much of a failed response's body is read, inside its
 	// attempt, and kept for the caller. Default 1 MiB.
@@ -71,13 +76,13 @@ type Attempt struct {
 func (c TransportConfig) Validate() error {
 	noError := func(status int) bool { return status < 400 || status > 599 }
 	return errors.Join(
-		notNegative("TransportConfig.ConnectTimeout", c.ConnectTimeout),
-		want(!slices.ContainsFunc(c.RetryStatuses, noError), "TransportConfig.RetryStatuses", c.RetryStatuses, "statuses from 400 to 599"),
-		want(strings.Trim(strings.ToLower(c.KeyHeader), "abcdefghijklmnopqrstuvwxyz0123456789-_") == "",
+		check.TimeLimit("TransportConfig.ConnectTimeout", c.ConnectTimeout),
+		check.Want(!slices.ContainsFunc(c.RetryStatuses, noError), "TransportConfig.RetryStatuses", c.RetryStatuses, "statuses from 400 to 599"),
+		check.Want(strings.Trim(strings.ToLower(c.KeyHeader), "abcdefghijklmnopqrstuvwxyz0123456789-_") == "",
 			"TransportConfig.KeyHeader", strconv.Quote(c.KeyHeader), "a header name of letters, digits, - and _"),
-		notNegative("TransportConfig.MaxReplayBytes", c.MaxReplayBytes),
-		notNegative("TransportConfig.MaxErrorBytes", c.MaxErrorBytes),
-		notNegative("TransportConfig.DrainTimeout", c.DrainTimeout),
+		check.Count("TransportConfig.MaxReplayBytes", c.MaxReplayBytes),
+		check.Count("TransportConfig.MaxErrorBytes", c.MaxErrorBytes),
+		check.TimeLimit("TransportConfig.DrainTimeout", c.DrainTimeout),
 	)
 }
 

@@ -35,17 +35,35 @@ func TestConnectTimeoutIsApartFromTheRequestTimeout(test *testing.T) {
 	require.NoError(t, err)
 	defer silent.Close()
 
-	for url, limit := range map[string]time.Duration{t.serve(answer(200)).URL: 1, "https://" + silent.Addr().String(): short} {
-		dep := dependency(t, brace.Config{})
-		err := t.post(&http.Client{Transport: bracehttp.NewTransport(dep, bracehttp.TransportConfig{ConnectTimeout: limit})}, url, nil).err
+	dep := dependency(t, brace.Config{})
+	c := &http.Client{Transport: bracehttp.NewTransport(dep, bracehttp.TransportConfig{ConnectTimeout: short})}
+	err = t.post(c, "https://"+silent.Addr().String(), nil).err
 
-		var netErr net.Error
-		require.ErrorAs(t, err, &netErr)
-		assert.True(t, netErr.Timeout(), err)
-		assert.NotErrorIs(t, err, brace.ErrTimeout)
-		assert.True(t, brace.NotSent(err))
-		assert.EqualValues(t, 3, dep.Stats().Attempts, "even a POST is retried")
-	}
+	var netErr net.Error
+	require.ErrorAs(t, err, &netErr)
+	assert.True(t, netErr.Timeout(), err)
+	assert.NotErrorIs(t, err, brace.ErrTimeout)
+	assert.True(t, brace.NotSent(err))
+	assert.EqualValues(t, 3, dep.Stats().Attempts, "even a POST is retried")
+}
+
+func TestTimeLimitWithoutAUnitIsRefused(t *testing.T) {
+	assert.ErrorContains(t, bracehttp.TransportConfig{ConnectTimeout: 5}.Validate(), "ConnectTimeout is 5ns")
+	assert.ErrorContains(t, bracehttp.TransportConfig{DrainTimeout: 2000}.Validate(), "nanoseconds")
+}
+
+func TestPriorityIsSentOnlyWhenAskedAndNotToAnotherHost(t *testing.T) {
+	onBothProtocols(t, func(t *wire) {
+		const header = "X-Request-Priority"
+		other := t.serve(answer(200))
+		o := t.serve(answer(200), answer(302, "Location", "/next"), answer(302, "Location", other.URL))
+		req := newRequest(brace.WithPriority(t.Context(), brace.PriorityBackground), http.MethodGet, o.URL, nil)
+
+		t.wantStatus(200, fetch(t.defaultClient(), req))
+		t.wantStatus(200, fetch(t.clientWith(dependency(t, brace.Config{}), bracehttp.TransportConfig{SendPriority: true}), req))
+		assert.Equal(t, []string{"", "-8", "-8"}, o.saw(header))
+		assert.Equal(t, []string{""}, other.saw(header))
+	})
 }
 
 func TestConnectTimeoutDoesNotBoundTheAnswer(test *testing.T) {

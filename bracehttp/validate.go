@@ -1,24 +1,21 @@
 package bracehttp
 
 import (
-	"fmt"
 	"time"
+
+	"github.com/brace-go/brace/internal/validate"
 )
 
-// want returns nil if ok, and otherwise says what field is and should be.
-func want[T any](ok bool, field string, value T, allowed string) error {
-	if ok {
-		return nil
-	}
-	return fmt.Errorf("bracehttp: %s is %v; want %s", field, value, allowed)
-}
+const check validate.Package = "bracehttp"
+
+var (
+	want = check.Want
+	must = validate.Must
+)
 
 func notNegative[T int | time.Duration](field string, value T) error {
-	return want(value >= 0, field, value, "0 (the default) or more")
-}
-
-func must(err error) {
-	if err != nil {
-		panic(err)
+	if d, ok := any(value).(time.Duration); ok {
+		return check.Duration(field, d)
 	}
+	return check.Count(field, int(value))
 }

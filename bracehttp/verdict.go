@@ -30,7 +30,7 @@ func judgeResponse(ctx context.Context, resp *http.Response, method string, keye
 	v := brace.Verdict{RetryAfter: retryAfter(h, time.Now()), GaveUp: gaveUp}
 	switch {
 	case status == http.StatusTooManyRequests:
-		v.Retry = brace.Retryable
+		v.Outcome, v.Retry, v.Throttled = brace.Neutral, brace.Retryable, true
 	case status == http.StatusConflict && keyed && (!final || h.Get(headerRetryAfter) != ""):
 		v.Outcome, v.Retry = brace.Neutral, brace.Retryable // the first send may still be running
 	case slices.Contains(retried, status), status >= http.StatusInternalServerError && outOfTime(ctx):

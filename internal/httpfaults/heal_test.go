@@ -81,7 +81,6 @@ func TestConnectionsThatWereSilentlyDroppedAreReplaced(t *testing.T) {
 
 func TestLoneReadGetsPastDroppedConnections(t *testing.T) {
 	onBothProtocols(t, func(t *testing.T, http2 bool) {
-		t.Parallel()
 		o, c := newOrigin(t, http2), newClient(t, exceptWarming(dependency(t, brace.Config{Timeout: time.Second})))
 		fillPool(t, o, c, 20)
 		o.forget(silence)

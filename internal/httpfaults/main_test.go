@@ -49,8 +49,8 @@ func TestMain(m *testing.M) {
 }
 
 func onBothProtocols(t *testing.T, test func(t *testing.T, http2 bool)) {
-	t.Run("HTTP1", func(t *testing.T) { test(t, false) })
-	t.Run("HTTP2", func(t *testing.T) { test(t, true) })
+	t.Run("HTTP1", func(t *testing.T) { t.Parallel(); test(t, false) })
+	t.Run("HTTP2", func(t *testing.T) { t.Parallel(); test(t, true) })
 }
 
 func dependency(t *testing.T, cfg brace.Config) *brace.Dependency {
