@@ -31,6 +31,8 @@ type attempt struct {
 	conns    connLog
 	// unprocessed is set if the send failed, and the server provably did not act on it.
 	unprocessed bool
+	// sentBefore is set if the server may have acted on an earlier send in the policy's attempt.
+	sentBefore bool
 
 	key, timeLeft [1]string // header values
 	response      responseBody
@@ -43,7 +45,7 @@ var errNoResponse = errors.New("bracehttp: the Base returned neither a response 
 func (x *exchange) try(ctx context.Context) (*attempt, error) {
 	a, err := x.sendUntilTaken(ctx)
 	if a == nil {
-		return nil, brace.Mark(err, cannotRun)
+		return nil, err
 	}
 	v := a.judge(err)
 	if err == nil && v.Outcome == brace.Success && v.Retry != brace.Retryable {

@@ -15,6 +15,7 @@ type connHistory struct {
 	used           int      // how many others it found
 	last           net.Conn // the last of those
 	reused         bool     // last had carried a request before
+	stale          bool     // the first of them had been idle for staleAfter
 	headersWritten bool     // only a request that retires its connection is told
 }
 
@@ -41,6 +42,7 @@ func (l *connLog) got(info httptrace.GotConnInfo, evicted bool) {
 	defer l.mu.Unlock()
 	h := &l.history
 	if h.asked, h.evicted = true, evicted; !evicted {
+		h.stale = h.stale || h.used == 0 && info.IdleTime >= staleAfter
 		h.used, h.last, h.reused = h.used+1, info.Conn, info.Reused
 	}
 }

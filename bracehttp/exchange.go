@@ -42,7 +42,7 @@ func newExchange(t *Transport, req *http.Request) (context.Context, *exchange) {
 	key := headerValue(req.Header, cfg.KeyHeader)
 	first, foreign := firstHop(req)
 
-	x.callerKeyed, x.foreign = key != "" || hasStandardKey(req.Header), foreign
+	x.callerKeyed, x.foreign = key != "" || !readOnly(req.Method) && hasStandardKey(req.Header), foreign
 	x.unsafe = !idempotent(first.Method) && !x.callerKeyed && !offered
 	// A 301, 302 or 303 that turns a write into a GET starts another operation.
 	x.mayAddKey = key == "" && !foreign && first.Method == req.Method

@@ -21,21 +21,28 @@ import (
 //	HTTP/2  GOAWAY or REFUSED_STREAM                         harmless
 //	HTTP/2  a reset with PROTOCOL_ERROR                      the server may have acted
 //
-// This file keeps the harmless resends of a write, and stops the others.
+// This file keeps the harmless resends of a write, and stops the others. It makes
+// one of those itself: that of a keyed write whose connection had gone stale.
 
 // maxResends bounds the resends within one attempt. Their pauses add up to about 3 s.
 const maxResends = 10
 
-// sendUntilTaken sends the request again for as long as it provably was not
-// processed, and the fault lay with a connection and not with the server. The
-// policy sees one attempt. The attempt is nil if there was no body to send.
+// staleAfter is how long a connection must have been idle for its breaking to be
+// put down to a keep-alive timeout, and not to the request.
+const staleAfter = time.Second
+
+// sendUntilTaken sends the request again for as long as that is harmless, and the
+// fault lay with a connection and not with the server. The policy sees one
+// attempt. The attempt is nil if there was no body to send.
 func (x *exchange) sendUntilTaken(ctx context.Context) (*attempt, error) {
-	for resends := 0; ; {
+	for resends, mayHaveRun := 0, false; ; {
 		body, err := x.body.open()
 		if err != nil {
-			return nil, err
+			v := cannotRun
+			v.NotSent = !mayHaveRun
+			return nil, brace.Mark(err, v)
 		}
-		a := &attempt{exchange: x, ctx: ctx, start: time.Now()}
+		a := &attempt{exchange: x, ctx: ctx, start: time.Now(), sentBefore: mayHaveRun}
 		a.prepare(body)
 		if err = a.send(); err == nil || ctx.Err() != nil {
 			return a, err
@@ -43,19 +50,31 @@ func (x *exchange) sendUntilTaken(ctx context.Context) (*attempt, error) {
 
 		// An error speaks only for the last connection, if net/http used several.
 		conns := a.conns.snapshot()
-		evicted := conns.evicted && conns.used == 0 // the idle pool bounds these
+		evicted := conns.evicted && conns.used == 0
 		a.unprocessed = evicted || conns.used == 1 && neterr.Unprocessed(err)
-		if !a.unprocessed || !x.body.rewind() {
-			return a, err
-		}
-		if !evicted {
-			if resends == maxResends || !conns.reused && !neterr.Disowned(err) || !pause(ctx, resendPause(resends)) {
+		switch {
+		case evicted: // The idle pool bounds these resends.
+		case a.unprocessed && (conns.reused || neterr.Disowned(err)), conns.stale && a.mayReplay(err):
+			if resends == maxResends || !pause(ctx, resendPause(resends)) {
 				return a, err
 			}
 			resends++
+		default:
+			return a, err
 		}
+		if !x.body.rewind() {
+			return a, err
+		}
+		mayHaveRun = mayHaveRun || !a.unprocessed
 		a.end()
 	}
+}
+
+// mayReplay reports whether a write that failed with err is one that net/http
+// would have sent again because of its key, had it not been stopped.
+func (a *attempt) mayReplay(err error) bool {
+	return !readOnly(a.out.Method) && a.keyed() && a.host.http1.Load() &&
+		!neterr.Timeout(err) && !a.body.broken() && !atMostOnce(a.ctx)
 }
 
 // resendPause is no pause before the first resend, then an exponential backoff.

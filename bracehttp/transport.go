@@ -38,7 +38,8 @@ import (
 // A request that provably was not processed, as after an HTTP/2 GOAWAY or
 // REFUSED_STREAM, is sent again within its attempt, at most 10 times over about
 // 3 s. That holds under [brace.AtMostOnce] too, and costs the retry budget and
-// the breaker nothing.
+// the breaker nothing. Outside AtMostOnce, the same goes for a write with a key
+// whose HTTP/1 connection breaks after having been idle for a second or more.
 //
 // net/http also resends some requests that the server may have acted on. For a
 // write the Transport stops that, by withholding GetBody from the Base. If a write

@@ -67,7 +67,8 @@ func (a *attempt) judgeError(err error) brace.Verdict {
 	}
 	v, conns := brace.VerdictOf(err), a.conns.snapshot()
 	// A Base may not call the trace at all, so silence alone proves nothing.
-	v.NotSent = conns.used == 0 && (conns.asked || v.NotSent || neterr.DialFailed(err)) || a.unprocessed
+	noConnection := conns.used == 0 && (conns.asked || v.NotSent || neterr.DialFailed(err))
+	v.NotSent = (noConnection || a.unprocessed) && !a.sentBefore
 	switch {
 	case a.body.broken(), a.malformed(conns):
 		v.Outcome, v.Retry = brace.Neutral, brace.NotRetryable // the caller's fault
@@ -90,7 +91,7 @@ func isCauseOf(ctx context.Context, err error) bool {
 	}
 	cause := context.Cause(ctx)
 	// A cause that cannot be compared matches nothing, not even itself.
-	return cause != ended && (errors.Is(err, cause) || !errors.Is(cause, cause)) //nolint:errorlint,gocritic // identity is meant
+	return cause != ended && (errors.Is(err, cause) || !errors.Is(cause, cause)) //nolint:errorlint // identity is meant
 }
 
 // malformed reports whether net/http turned the request down before it looked

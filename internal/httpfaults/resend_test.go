@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -102,6 +103,35 @@ func TestKeyedWriteGetsPastAPoolOfResetConnections(t *testing.T) {
 			assert.NoError(t, r.send(t.Context(), c, o.url), "%s, %s", name, clientName)
 		}
 	}
+}
+
+func TestBurstOfKeyedWritesOnStaleConnectionsCostsNothing(t *testing.T) {
+	const calls = 30
+	var cases sync.WaitGroup
+	for name, r := range requests {
+		if r.keyHeader == "" {
+			continue
+		}
+		o, dep := newOrigin(t, false), dependency(t, brace.Config{Timeout: ample})
+		c := newClient(t, dep)
+		fillPool(t, o, c, calls)
+		o.forget(closes)
+		cases.Go(func() {
+			time.Sleep(1100 * time.Millisecond) // net/http measures how long a connection was idle
+			if r.atMostOnce {
+				assert.Error(t, r.send(t.Context(), c, o.url))
+				assert.EqualValues(t, calls+1, o.taken.Load())
+				return
+			}
+			var done sync.WaitGroup
+			for range calls {
+				done.Go(func() { assert.NoError(t, r.send(t.Context(), c, o.url), name) })
+			}
+			done.Wait()
+			assert.EqualValues(t, 2*calls, dep.Stats().Attempts, name)
+		})
+	}
+	cases.Wait()
 }
 
 // fillPool leaves c with n idle connections to o, or one on HTTP/2.
