@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/brace-go/brace/internal/validate"
 )
 
 // DeadlineConfig configures [Deadline].
@@ -17,7 +19,7 @@ type DeadlineConfig struct {
 }
 
 // Validate reports each field that is out of range.
-func (c DeadlineConfig) Validate() error { return notNegative("DeadlineConfig.Max", c.Max) }
+func (c DeadlineConfig) Validate() error { return check.TimeLimit("DeadlineConfig.Max", c.Max) }
 
 var problemExpired = problem{
 	http.StatusGatewayTimeout, "deadline-expired",
@@ -42,7 +44,7 @@ var problemExpired = problem{
 // Inside [Idempotency], a refusal frees the key, and only Max limits a keyed
 // request that has begun.
 func Deadline(cfg DeadlineConfig) func(http.Handler) http.Handler {
-	must(cfg.Validate())
+	validate.Must(cfg.Validate())
 	limit := cmp.Or(cfg.Max, forever)
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/brace-go/brace/dedup"
+	"github.com/brace-go/brace/internal/validate"
 )
 
 // IdempotencyConfig configures [Idempotency].
@@ -36,8 +37,8 @@ type IdempotencyConfig struct {
 // Validate reports each field that is missing or out of range.
 func (c IdempotencyConfig) Validate() error {
 	return errors.Join(
-		want(c.Scope != nil, "IdempotencyConfig.Scope", "nil", "a function that names the caller"),
-		notNegative("IdempotencyConfig.MaxRequestBytes", c.MaxRequestBytes),
+		check.Want(c.Scope != nil, "IdempotencyConfig.Scope", "nil", "a function that names the caller"),
+		check.Count("IdempotencyConfig.MaxRequestBytes", c.MaxRequestBytes),
 		c.Dedup.Validate(),
 	)
 }
@@ -64,7 +65,7 @@ func (c IdempotencyConfig) Validate() error {
 //	500  the first request's outcome is unknown, or its answer was too large to keep
 //	503  the store is down or full; with Retry-After
 func Idempotency(cfg IdempotencyConfig) func(http.Handler) http.Handler {
-	must(cfg.Validate())
+	validate.Must(cfg.Validate())
 	cfg.MaxRequestBytes = cmp.Or(cfg.MaxRequestBytes, 1<<20)
 	cfg.Dedup.MaxResultBytes = cmp.Or(cfg.Dedup.MaxResultBytes, dedup.DefaultMaxResultBytes)
 	runner := dedup.NewRunner(cfg.Store, cfg.Dedup)

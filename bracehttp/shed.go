@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/brace-go/brace"
+	"github.com/brace-go/brace/internal/validate"
 )
 
 var problemOverloaded = problem{
@@ -28,7 +29,7 @@ var errHandlerRan = errors.New("bracehttp: the handler has already run")
 // The handler runs at most once, even if p retries. To p, it has failed if it
 // answers 5xx or outlasts its deadline.
 func Shed(p brace.Policy) func(http.Handler) http.Handler {
-	must(want(p != nil, "Shed's policy", "nil", "a Policy"))
+	validate.Must(check.Want(p != nil, "Shed's policy", "nil", "a Policy"))
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			// Not brace.AtMostOnce, which would also bind the handler's own calls.
