@@ -106,7 +106,7 @@ func (l visitLayer) run(ctx context.Context, c call) (t trace, err error) {
 			v.end(ctx, err)
 		}
 		if c.lasting() {
-			c.scope.hold.keep(v)
+			v.scope.itinerary.holdAnswer(c.scope.hold)
 		}
 		err = v.isolate(err)
 	}()
@@ -221,15 +221,24 @@ func (v *visit) announce(ctx context.Context, report balance.Report) {
 	}
 }
 
-func (*visit) lease() {}
+// holdAnswer keeps the visit that got the result of Open until that is released.
+func (it *itinerary) holdAnswer(h *hold) {
+	it.mu.Lock()
+	v := it.answered
+	it.answered = nil
+	it.mu.Unlock()
+	if v != nil {
+		v.endpoints.balancer.Hold(v.stay)
+		h.keep(v)
+	}
+}
+
+func (*visit) lease()  {}
+func (v *visit) free() { v.endpoints.balancer.Release(v.stay) }
 
 func (v *visit) resultEnded(ctx context.Context, err error) {
-	it := v.scope.itinerary
-	it.mu.Lock()
-	answered := it.answered
-	it.mu.Unlock()
-	if err != nil && answered != nil {
-		v.announce(ctx, answered.endpoints.balancer.FailLate(answered.endpoints.now(), answered.stay))
+	if err != nil {
+		v.announce(ctx, v.endpoints.balancer.FailLate(v.endpoints.now(), v.stay))
 	}
 }
 

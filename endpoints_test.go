@@ -321,7 +321,7 @@ func TestWritesBeyondOneForEachEndpointAreRefusedOnTheStandby(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		target := &url.URL{Scheme: "http", Host: "a"}
 		d := newDependency(t, brace.Config{Endpoints: abc[:1], Standby: []string{"standby"}})
-		repeat(t.Context(), 3, d, newReplicas(fail, "a").call)
+		repeat(brace.AtMostOnce(t.Context()), 5, d, newReplicas(fail, "a").call)
 		write := brace.AtMostOnce(within(t, time.Second))
 		go func() { _ = d.Do(write, newReplicas(hang, "a").call) }()
 		synctest.Wait()
@@ -362,18 +362,21 @@ func TestAHedgeGoesToAnotherEndpointWhichAloneGetsTheCredit(t *testing.T) {
 	})
 }
 
-func TestAnEndpointWhoseResultsFailLaterIsEjected(t *testing.T) {
+func TestAnEndpointWhoseResultsStallGetsFewCallsAndIsEjected(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d, r := newDependency(t, brace.Config{Endpoints: abc}), newReplicas(nil)
-		offer(900*ms, func() error {
+		var log eventLog
+		d, r := newDependency(t, brace.Config{Endpoints: abc, Timeout: time.Second, Observers: log.observers()}), newReplicas(nil)
+		offer(10*time.Second, func() error {
 			attempt, release, err := brace.Open(t.Context(), d, func(ctx context.Context) (context.Context, error) { return ctx, r.call(ctx) })
 			defer release()
 			if brace.Endpoint(attempt) == "a" {
-				brace.FailResult(attempt, errBoom)
+				brace.FailResult(attempt, hang(attempt))
 			}
 			return err
 		})
-		assert.Equal(t, []string{"a"}, ejectedOf(d))
+		assert.Less(t, r.counts()["a"], 50)
+		assert.NotEmpty(t, log.of(brace.EventEndpointEjected))
+		assert.Zero(t, d.Endpoints()[0].InFlight)
 	})
 }
 

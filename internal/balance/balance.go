@@ -101,8 +101,11 @@ func (b *Balancer) Pick(now time.Duration, r Request) (Lease, bool) {
 
 func (b *Balancer) standbysTurn(now time.Duration, r Request) bool {
 	switch {
-	case !b.primary.down() || len(b.standby.members) == 0:
+	case len(b.standby.members) == 0:
 		return false
+	case !b.primary.down():
+		// A retry may be the call's last chance, so it acts on half the evidence.
+		return !r.mayProbe() && b.primary.noneWell() && b.primary.streak.halfSignificant() && !b.standby.down()
 	case b.standby.down():
 		return b.standby.lastPick <= b.primary.lastPick // either may be the first to return
 	default:
@@ -155,6 +158,19 @@ func (b *Balancer) Done(now time.Duration, l Lease, o Outcome) Report {
 	defer b.mu.Unlock()
 	l.endpoint.end(now, now-l.start, o)
 	return b.record(now, l, o)
+}
+
+// Hold counts the answer of a lease that is done as load on its endpoint, until
+// Release. An endpoint whose bodies stall then gets as little as one that hangs.
+func (b *Balancer) Hold(l Lease) { b.addHeld(l, 1) }
+
+// Release undoes Hold.
+func (b *Balancer) Release(l Lease) { b.addHeld(l, -1) }
+
+func (b *Balancer) addHeld(l Lease, n int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	l.endpoint.held += n
 }
 
 // FailLate counts a failure of what a lease had answered, such as a stream.
@@ -223,7 +239,7 @@ func (b *Balancer) status(now time.Duration, e *endpoint) Status {
 		Standby:  e.pool == &b.standby,
 		Ejected:  ejected,
 		Warming:  !ejected && now < e.warmAt,
-		InFlight: e.inFlight,
+		InFlight: e.inFlight + e.held,
 		Latency:  time.Duration(e.latency),
 		Attempts: e.attempts,
 		Failures: e.failures,

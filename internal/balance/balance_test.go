@@ -159,6 +159,19 @@ func TestAPickFindsNothingIfNothingIsAllowed(t *testing.T) {
 	assert.False(t, found)
 }
 
+func TestARetryTurnsToTheStandbySoonerThanAFirstAttempt(t *testing.T) {
+	b := newBalancer(1, names(1), []string{"standby"})
+	var retries []string
+	for range 3 {
+		first, _ := b.Pick(0, balance.Request{Standby: true})
+		require.Equal(t, "0", first.Address())
+		b.Done(0, first, balance.Failed)
+		retry, _ := b.Pick(0, balance.Request{Standby: true, Repeat: true})
+		retries = append(retries, retry.Address())
+	}
+	assert.Equal(t, []string{"0", "0", "standby"}, retries)
+}
+
 func TestWritesAreCongestedOnlyWhileTheStandbyIsInUse(t *testing.T) {
 	b := newBalancer(1, names(2), []string{"standby"})
 	var leases []balance.Lease

@@ -26,6 +26,7 @@ type endpoint struct {
 	pool    *pool // nil once it has been removed
 
 	inFlight           int
+	held               int // answers that are still being read
 	attempts, failures uint64
 
 	latency    float64       // the peak EWMA, in nanoseconds; 0 before the first answer
@@ -102,7 +103,7 @@ func (e *endpoint) recentMisses(now time.Duration) int {
 
 // load is what gives away an endpoint that hangs, long before its first timeout.
 func (e *endpoint) load(now time.Duration) float64 {
-	return float64(1 + e.inFlight + e.recentMisses(now))
+	return float64(1 + e.inFlight + e.held + e.recentMisses(now))
 }
 
 // better returns the endpoint with the lower cost, or a if they tie. Between

@@ -98,4 +98,5 @@ func (s *streak) end() {
 	s.length = 0
 }
 
-func (s *streak) significant() bool { return s.length > 0 && s.length >= s.unusual }
+func (s *streak) halfSignificant() bool { return s.length > 0 && 2*s.length >= s.unusual }
+func (s *streak) significant() bool     { return s.length > 0 && s.length >= s.unusual }
