@@ -79,7 +79,7 @@ func (s *scope) isWrite() bool {
 
 // EndpointStats is a snapshot of one endpoint.
 type EndpointStats struct {
-	Address string `json:"address"` // as in the config, but with any password hidden
+	Address string `json:"address"` // as in the config, but with any password or token hidden
 	Standby bool   `json:"standby"`
 
 	// Ejected says that the endpoint gets only probes, because it fails more than

@@ -30,7 +30,13 @@ var (
 	hasScheme = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+._-]*(:[a-z]+)*://.`)
 	isHTTP    = regexp.MustCompile(`^(?i)https?(:\D|:?$|//)`)
 	isHost    = regexp.MustCompile(`^(\[[^/]*|[^/@=:,]*(:-?\d*)?)$`)
-	passwords = regexp.MustCompile(`^((?:[^@]*?://)?[^:@/]*:)/?[^/].*(@)|(?i)((?:password|pwd)\s*=\s*)(?:'[^']*'|[^\s&;]*)`)
+
+	// Each of these has the text before a secret, and any after it, in its groups.
+	secrets = [...]*regexp.Regexp{
+		regexp.MustCompile(`^((?:[^@]*?://)?[^:@/]*:)/?[^/].*(@)`),
+		regexp.MustCompile(`^(?i)(https?://)[^:@/]+(@)`), // a token in place of the user
+		regexp.MustCompile(`(?i)((?:password|pwd|secret|token|key|sig)\s*=\s*)(?:'[^']*'|[^\s&;]*)`),
+	}
 )
 
 // Parse returns the address in text. Its error says what is wanted instead.
@@ -70,8 +76,13 @@ func parseURL(text, raw, want string) (Address, error) {
 	}, nil
 }
 
-// Redact hides the password in an address, which need not be valid.
-func Redact(text string) string { return passwords.ReplaceAllString(text, "${1}${3}xxxxx${2}") }
+// Redact hides the passwords and tokens in an address, which need not be valid.
+func Redact(text string) string {
+	for _, secret := range secrets {
+		text = secret.ReplaceAllString(text, "${1}xxxxx${2}")
+	}
+	return text
+}
 
 // Canonical is the same for the spellings of one address.
 func (a Address) Canonical() string {

@@ -52,6 +52,8 @@ func TestRedact(t *testing.T) {
 		"https://a:443/v1":             "https://a:443/v1",
 		"postgres://u@a:5432/db":       "postgres://u@a:5432/db",
 		"redis://:s3@cr:et@a:6379":     "redis://:xxxxx@a:6379",
+		"https://t0ken@a":              "https://xxxxx@a",
+		"Endpoint=a;AccessKey=k=":      "Endpoint=a;AccessKey=xxxxx",
 		"u:secret@tcp(a:3306)/db":      "u:xxxxx@tcp(a:3306)/db",
 		"host=a password='s e' user=u": "host=a password=xxxxx user=u",
 		"pg://a/db?Password=secret&x=": "pg://a/db?Password=xxxxx&x=",

@@ -30,6 +30,7 @@ type endpoint struct {
 	attempts, failures uint64
 
 	latency    float64       // the peak EWMA, in nanoseconds; 0 before the first answer
+	latest     float64       // the latest answer's own, unless it was the first, which had to connect
 	measuredAt time.Duration // when latency was last set
 
 	failing      bool // its latest attempt to say either way failed
@@ -68,6 +69,9 @@ func (e *endpoint) end(now, took time.Duration, o Outcome) {
 // measure updates the peak EWMA, which rises at once and falls slowly. One answer
 // can raise it only within the noise, so a stray slow call diverts no traffic.
 func (e *endpoint) measure(now time.Duration, took float64) {
+	if e.latency > 0 {
+		e.latest = took
+	}
 	switch decayed := e.decayedLatency(now); {
 	case e.latency == 0:
 		e.latency = took
@@ -106,24 +110,18 @@ func (e *endpoint) load(now time.Duration) float64 {
 	return float64(1 + e.inFlight + e.held + e.recentMisses(now))
 }
 
-// better returns the endpoint with the lower cost, or a if they tie. Between
-// endpoints of like latency that is the less loaded. Beyond the noise, the ratio
-// of the latencies counts squared: counted once, a busy client would still send
-// 1% of its calls to an endpoint that is ten times slower, and they would be its p99.
-func better(now time.Duration, a, b *endpoint) *endpoint {
-	costA, costB := a.load(now), b.load(now)
-	if a.latency > 0 && b.latency > 0 {
-		ratio := a.expectedLatency(now) / b.expectedLatency(now)
-		costA *= square(max(ratio/latencyNoise, 1))
-		costB *= square(max(1/ratio/latencyNoise, 1))
+// cost is e's beside rival. Between endpoints of like latency it is the load. Beyond
+// the noise, the ratio of the latencies counts squared: counted once, a busy client
+// would still send 1% of its calls to an endpoint that is ten times slower, and they
+// would be its p99.
+func (e *endpoint) cost(now time.Duration, rival *endpoint) float64 {
+	if rival.latency == 0 {
+		return e.load(now)
 	}
-	if costB < costA {
-		return b
-	}
-	return a
+	// One whose latest answer was quick must get the traffic to bring its average down.
+	slower := max(min(e.expectedLatency(now), e.latest)/rival.expectedLatency(now)/latencyNoise, 1)
+	return e.load(now) * slower * slower
 }
-
-func square(x float64) float64 { return x * x }
 
 // warmth is the share of its wins that the endpoint takes. It grows linearly
 // during the slow start.

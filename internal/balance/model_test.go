@@ -117,6 +117,24 @@ func TestEqualEndpointsGetEqualShares(t *testing.T) {
 	})
 }
 
+func TestASlowFirstAnswerStarvesNoEndpoint(t *testing.T) {
+	for seed := range uint64(20) {
+		b, got := newBalancer(seed, names(3), nil), map[string]int{}
+		var now time.Duration
+		for range 300 {
+			lease, _ := b.Pick(now, balance.Request{})
+			if now += ms / 4; got[lease.Address()] == 0 {
+				now += 90 * ms >> len(got)
+			}
+			got[lease.Address()]++
+			b.Done(now, lease, balance.Answered)
+		}
+		for _, address := range names(3) {
+			assert.InDelta(t, 100, got[address], 35)
+		}
+	}
+}
+
 func TestASickEndpointGetsFewAttemptsAndComesBack(t *testing.T) {
 	for name, bad := range map[string]behaviour{"refuses": refuses, "hangs": hangs, "crawls": crawls} {
 		t.Run(name, func(t *testing.T) {

@@ -128,7 +128,7 @@ func (p *pool) bestOfTwo(now time.Duration, from []*endpoint, r Request, random 
 	for i := 0; i < maxDraws && a.recentMisses(now) > 0 && b.recentMisses(now) > 0; i++ {
 		b = draw(from, r, a, random)
 	}
-	if better(now, a, b) == b {
+	if b.cost(now, a) < a.cost(now, b) {
 		a, b = b, a
 	}
 	if r.Repeat && a.recentMisses(now) > 0 && b.recentMisses(now) == 0 {
