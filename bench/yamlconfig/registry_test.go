@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/brace-go/brace"
 )
@@ -26,12 +27,12 @@ groups:
 
 func TestAWholeFileAppliesAllOrNothing(t *testing.T) {
 	var first brace.RegistryConfig
-	require.NoError(t, decode(settings, &first))
+	require.NoError(t, yaml.Unmarshal([]byte(settings), &first))
 	registry, err := brace.NewRegistry(first)
 	require.NoError(t, err)
 	apply := func(text string) error {
 		var cfg brace.RegistryConfig
-		require.NoError(t, decode(text, &cfg))
+		require.NoError(t, yaml.Unmarshal([]byte(text), &cfg))
 		return registry.Apply(cfg)
 	}
 	payments, _ := registry.Dependency("payments")

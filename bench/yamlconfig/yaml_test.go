@@ -18,15 +18,11 @@ import (
 	"github.com/brace-go/brace"
 )
 
-func decode[Config brace.Config | brace.RegistryConfig](text string, cfg *Config) error {
-	decoder := yaml.NewDecoder(strings.NewReader(text))
-	decoder.KnownFields(true) // a misspelt field is an error, not a silent default
-	return decoder.Decode(cfg)
-}
-
 func load(text string) (brace.Config, error) {
 	var cfg brace.Config
-	if err := decode(text, &cfg); err != nil {
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	decoder.KnownFields(true) // a misspelt field is an error, not a silent default
+	if err := decoder.Decode(&cfg); err != nil {
 		return cfg, err
 	}
 	return cfg, cfg.Validate()
@@ -117,5 +113,15 @@ func TestARetryBudgetFromYAMLLimitsRetries(t *testing.T) {
 		err := payments.Do(t.Context(), func(context.Context) error { return errors.New("down") })
 		assert.ErrorIs(t, err, brace.ErrBudgetExhausted)
 		assert.EqualValues(t, 3, payments.Stats().Retries)
+	})
+}
+
+func TestARateFromYAMLPacesCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		payments, start := dependency(t, "rate_limit: {per_second: 2.5, burst: 5}"), time.Now()
+		for range 5 + 25 {
+			require.NoError(t, payments.Do(t.Context(), func(context.Context) error { return nil }))
+		}
+		assert.InDelta(t, 10, time.Since(start).Seconds(), 0.01)
 	})
 }
