@@ -45,6 +45,11 @@ func (w *watcher) describeChange(e brace.Event) (of, what string) {
 		return w.endpointOf(e), "ejected"
 	case brace.EventEndpointRestored:
 		return w.endpointOf(e), "back in service"
+	case brace.EventPaceChange:
+		if e.Pace == 0 {
+			return e.Member, "no longer slowed"
+		}
+		return e.Member, "slowed to " + number(e.Pace) + " attempts a second"
 	default:
 		return "", ""
 	}

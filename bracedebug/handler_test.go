@@ -143,6 +143,7 @@ func TestThePageCanBeReadDuringCallsAndUpdates(t *testing.T) {
 					s.call(hooks.For(fmt.Sprint(i)), 2, fail)
 					hooks.Breaker(fmt.Sprint(i)).Reset()
 					assert.NoError(s, payments.Update(sturdy))
+					assert.NoError(s, hooks.Update(brace.GroupConfig{Member: fragile}))
 					assert.Equal(s, http.StatusOK, s.serve(httptest.NewRequest(http.MethodGet, "/", nil)).Code)
 				}
 			})

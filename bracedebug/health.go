@@ -40,6 +40,7 @@ func (s *status) diagnose() {
 	s.diagnoseBreaker()
 	s.diagnoseEndpoints()
 	s.diagnoseCalls()
+	s.diagnosePace()
 	s.diagnoseLimits()
 }
 
@@ -97,11 +98,20 @@ func (s *status) diagnoseCalls() {
 		default:
 			s.note(h, "%s of calls failed, and %s were refused.", percent(r.share(r.Failed)), percent(r.share(r.Refused)))
 		}
-	} else if r.Total() > 0 && r.share(r.Retries) > failingShare {
+	} else if r.Total() > 0 && r.share(max(r.Retries-r.Throttled, 0)) > failingShare {
 		s.note(degraded, "Calls succeed, but took %s retries.", count(r.Retries))
 	}
 	if r.WouldRefuse > 0 {
 		s.note(degraded, "A policy that only observes would have refused %s attempts.", count(r.WouldRefuse))
+	}
+}
+
+func (s *status) diagnosePace() {
+	if r := s.Recent; r.share(r.Throttled) > degradedShare {
+		s.note(degraded, "The dependency throttled %s attempts.", count(r.Throttled))
+	}
+	if s.Stats.Waiting > 0 { // A quota or a patient call is meant to wait.
+		s.note(healthy, "Calls that wait for the pace, the breaker or the budget: %s.", count(s.Stats.Waiting))
 	}
 }
 

@@ -79,7 +79,9 @@ func (s status) Limit() int {
 	return min(fixed, adaptive)
 }
 
-func (s status) Waiting() int { return s.Stats.AdaptiveLimit.Waiting + s.Stats.Bulkhead.Waiting }
+func (s status) Waiting() int {
+	return s.Stats.Waiting + s.Stats.AdaptiveLimit.Waiting + s.Stats.Bulkhead.Waiting
+}
 
 func (r recent) SuccessRate() string { return percent(r.share(r.Succeeded)) }
 

@@ -78,11 +78,15 @@ func (s *status) listMembers(g *brace.Group, key string) {
 		if key == "" && m.State == brace.StateClosed && !m.Forced || key != "" && !strings.Contains(strings.ToLower(m.Key), key) {
 			continue
 		}
-		i, _ := slices.BinarySearchFunc(s.Members, m, worstMemberFirst)
-		if s.Members = slices.Insert(s.Members, i, m); len(s.Members) > maxListed {
-			s.Members = s.Members[:maxListed]
+		if len(s.Members) == maxListed {
 			s.MembersLeftOut++
+			if worstMemberFirst(m, s.Members[maxListed-1]) > 0 {
+				continue
+			}
+			s.Members = s.Members[:maxListed-1]
 		}
+		i, _ := slices.BinarySearchFunc(s.Members, m, worstMemberFirst)
+		s.Members = slices.Insert(s.Members, i, m)
 	}
 	for i := range s.Members {
 		s.Members[i].Key = plain(s.Members[i].Key)

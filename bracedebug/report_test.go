@@ -2,10 +2,13 @@ package bracedebug_test
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -140,6 +143,36 @@ func TestAFullBulkheadShowsItsQueue(t *testing.T) {
 		assert.Equal(s, 2*time.Second, got.Recent.MeanWait)
 		assert.Contains(s, s.get("/"), `"In flight">1 <small>of 1</small>`)
 		assert.Contains(s, s.get("/"), "\"Waiting\">1 <small>mean 2\u00a0s</small>")
+	})
+}
+
+func TestALearnedPaceShowsWithItsQueueUntilItEnds(t *testing.T) {
+	withService(t, func(s service) {
+		api := s.dependency("api", brace.Config{})
+		var last atomic.Int64
+		tenASecond := func(context.Context) error {
+			if tenth := time.Now().UnixMilli() / 100; last.Swap(tenth) == tenth {
+				return brace.Throttled(errDown, 0)
+			}
+			return nil
+		}
+		var calls sync.WaitGroup
+		for range 1000 {
+			calls.Go(func() { _ = api.Do(brace.Patient(s.Context()), tenASecond) })
+			time.Sleep(20 * time.Millisecond)
+		}
+
+		got := s.worst()
+		assert.Equal(s, "degraded", got.Health)
+		assert.Contains(s, got.Why, fmt.Sprintf("The dependency throttled %d attempts.", got.Stats.Throttled))
+		assert.Regexp(s, `^slowed to [\d.]+ attempts a second$`, got.Changes[0].What)
+		assert.Regexp(s, `"Waiting">[1-9]\d\d .*\n.*"Pace">[\d.]+/s`, s.get("/"))
+
+		calls.Wait()
+		time.Sleep(10 * time.Minute)
+		s.call(api, 1, succeed)
+		assert.Equal(s, "ok", s.worst().Health)
+		assert.Equal(s, "no longer slowed", s.worst().Changes[0].What)
 	})
 }
 

@@ -53,6 +53,7 @@ func (o outcomes) share(n int) float64 { return float64(n) / float64(max(o.Total
 type setbacks struct {
 	Retries     int `json:"retries"`
 	Timeouts    int `json:"timeouts"`
+	Throttled   int `json:"throttled"`
 	WouldRefuse int `json:"would_refuse"`
 }
 
@@ -97,6 +98,8 @@ func (t *traffic) count(now time.Duration, e brace.Event) {
 		d.Retries++
 	case brace.EventTimeout:
 		d.Timeouts++
+	case brace.EventThrottled:
+		d.Throttled++
 	case brace.EventWouldRefuse:
 		d.WouldRefuse++
 	}
@@ -140,6 +143,7 @@ func (t *traffic) summarize(now time.Duration) recent {
 		r.Refused += calls.Refused
 		r.Retries += d.Retries
 		r.Timeouts += d.Timeouts
+		r.Throttled += d.Throttled
 		r.WouldRefuse += d.WouldRefuse
 		for reason, calls := range d.reasons {
 			r.Reasons[reason] += calls

@@ -27,7 +27,7 @@ const markup = `<img src=x onerror="document.title='ran'"></script>`
 func troubledRegistry(t *testing.T) (*brace.Registry, http.Handler) {
 	fragile := brace.Config{Retry: brace.RetryConfig{Disabled: true}, Breaker: brace.BreakerConfig{ConsecutiveFailures: 1, OpenFor: time.Hour}}
 	registry, err := brace.NewRegistry(brace.RegistryConfig{
-		Dependencies: map[string]brace.Config{"accounts": {}, "payments": fragile, "search": {}, markup: {}},
+		Dependencies: map[string]brace.Config{"accounts": {}, "payments": fragile, "search": {Endpoints: []string{"https://me:4242@a.example", "b.example"}}, markup: {}},
 		Groups:       map[string]brace.GroupConfig{"webhooks": {Member: fragile}},
 	})
 	require.NoError(t, err)
@@ -76,7 +76,7 @@ func TestStatusPageInChromium(t *testing.T) {
 	t.Log("It fits every screen, in the reader's colours.")
 	backgrounds := map[string]bool{}
 	for _, scheme := range []string{"light", "dark"} {
-		for _, width := range []int{320, 768, 1000, 1280} {
+		for _, width := range []int{320, 768, 1140, 1440} {
 			b.look(width, scheme)
 			assert.Equal(t, "0", b.eval("document.documentElement.scrollWidth - document.documentElement.clientWidth"), "at %d pixels", width)
 			backgrounds[b.eval("getComputedStyle(document.body).backgroundColor")] = true

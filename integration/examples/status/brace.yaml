@@ -12,6 +12,8 @@ dependencies:
   catalog:
     timeout: 300ms
     endpoints: ["catalog-1:8080", "catalog-2:8080", "catalog-3:8080"]
+  maps:
+    timeout: 1s
   accounts:
     timeout: 500ms
     retry_budget: {ratio: 0.1}

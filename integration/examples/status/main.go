@@ -1,5 +1,5 @@
 // Status serves brace's status page while it calls dependencies that are down,
-// slow and overloaded. On SIGHUP it reads its YAML file again, and applies it
+// slow, overloaded and over their quota. On SIGHUP it reads its YAML file again, and applies it
 // without a restart. A bad file changes nothing, and the log says why.
 package main
 

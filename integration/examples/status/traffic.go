@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/brace-go/brace"
@@ -40,6 +41,8 @@ func answer(ctx context.Context, name string, customer int, uptime time.Duration
 		brace.Endpoint(ctx) == "catalog-2:8080",
 		name == "webhooks" && customer < 3:
 		return errUnavailable
+	case name == "maps" && overQuota(uptime):
+		return brace.Throttled(errUnavailable, 0)
 	case name == "search":
 		return sleep(ctx, rand.N(200*time.Millisecond))
 	case name == "reports":
@@ -47,6 +50,14 @@ func answer(ctx context.Context, name string, customer int, uptime time.Duration
 	default:
 		return sleep(ctx, 5*time.Millisecond+rand.N(20*time.Millisecond))
 	}
+}
+
+var lastEighth atomic.Int64
+
+// overQuota accepts one call in each eighth of a second.
+func overQuota(uptime time.Duration) bool {
+	eighth := int64(uptime / (time.Second / 8))
+	return lastEighth.Swap(eighth) == eighth
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
