@@ -23,6 +23,8 @@ func (s *subject) observe(ctx context.Context, e brace.Event) {
 		s.record(ctx, s.waitDuration, e.Duration, labels{priority: whose.priority})
 	case brace.EventTimeout:
 		s.note(ctx, e, s.timeouts, labels{})
+	case brace.EventThrottled:
+		s.note(ctx, e, s.throttled, labels{})
 	case brace.EventLateFailure:
 		s.note(ctx, e, s.lateFailures, why)
 	case brace.EventRetry:

@@ -37,3 +37,15 @@ func Example() {
 	}
 	// Output: brace.retries.made 2
 }
+
+func ExampleTelemetry_Watch() {
+	registry, err := brace.NewRegistry(brace.RegistryConfig{Dependencies: map[string]brace.Config{
+		"payments":  {Timeout: 2 * time.Second},
+		"inventory": {Timeout: 300 * time.Millisecond},
+	}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	telemetry := braceotel.NewTelemetry(braceotel.Config{})
+	telemetry.Watch(registry)
+}

@@ -35,7 +35,8 @@ type gauges struct {
 	bulkheadInUse, bulkheadLimit, bulkheadWaiting metric.Int64Observable
 	adaptiveInUse, adaptiveLimit, adaptiveWaiting metric.Int64Observable
 	members, openMembers, endpoints               metric.Int64Observable
-	timeLimit                                     metric.Float64Observable
+	waiting                                       metric.Int64Observable
+	pace, timeLimit                               metric.Float64Observable
 }
 
 func registerGauges(meter metric.Meter, watched func() []*subject) {
@@ -59,6 +60,9 @@ func registerGauges(meter metric.Meter, watched func() []*subject) {
 		members:         level("brace.group.members", "{member}", "Keys that the group remembers."),
 		openMembers:     level("brace.group.open_members", "{member}", "Keys whose breaker is not closed."),
 		endpoints:       level("brace.endpoints", "{endpoint}", "Endpoints in each state."),
+		waiting:         level("brace.waiting", "{call}", "Calls that wait for the pace, or patiently for the breaker or the budget."),
+		pace: handled(meter.Float64ObservableGauge("brace.rate_limit.pace",
+			metric.WithUnit("{attempt}/s"), metric.WithDescription("The rate that a known or learned quota allows, while there is one."))),
 		timeLimit: handled(meter.Float64ObservableGauge("brace.attempt.time_limit",
 			metric.WithUnit("s"), metric.WithDescription("The timeout of the next attempt."))),
 	}
@@ -72,7 +76,7 @@ func registerGauges(meter metric.Meter, watched func() []*subject) {
 			}
 		}
 		return nil
-	}, append(all, g.timeLimit)...))
+	}, append(all, g.pace, g.timeLimit)...))
 }
 
 // A reading reports one subject's gauges. It leaves out what the subject does
@@ -97,6 +101,12 @@ func (r reading) dependency(d *brace.Dependency) {
 	}
 	if stats.Timeout > 0 {
 		r.observer.ObserveFloat64(r.timeLimit, stats.Timeout.Seconds(), r.subject.options(labels{}).observe...)
+	}
+	if stats.Pace > 0 {
+		r.observer.ObserveFloat64(r.pace, stats.Pace, r.subject.options(labels{}).observe...)
+	}
+	if stats.Pace > 0 || stats.Waiting > 0 || stats.BudgetLeft >= 0 || d.Breaker() != nil {
+		r.set(r.waiting, stats.Waiting, labels{})
 	}
 	r.set(r.adaptiveInUse, stats.AdaptiveLimit.InUse, labels{})
 	if stats.AdaptiveLimit.Limit > 0 {
@@ -131,6 +141,7 @@ func (r reading) replicas(all []brace.EndpointStats) {
 
 func (r reading) group(stats brace.Stats) {
 	r.set(r.forced, oneIf(stats.Forced), labels{})
+	r.set(r.waiting, stats.Waiting, labels{})
 	r.set(r.members, stats.Members, labels{})
 	r.set(r.openMembers, stats.OpenMembers, labels{})
 	r.bulkhead(stats.Bulkhead)

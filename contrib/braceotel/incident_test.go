@@ -24,7 +24,7 @@ func incident(t *testing.T, look func(*testing.T, service), opts ...metric.Optio
 		s := newService(t, braceotel.Config{}, opts...)
 		for _, trouble := range []func(context.Context, service){
 			hedgeSlowSearches, repeatCharges, loseTheFleet, callDeadWebhooks, fillInventory, breakPayments,
-			breakAStream, loseAReplica, forceTheArchiveOpen, overloadReports,
+			breakAStream, loseAReplica, forceTheArchiveOpen, exceedAQuota, overloadReports,
 		} {
 			trouble(t.Context(), s)
 		}
@@ -111,6 +111,18 @@ func loseAReplica(ctx context.Context, s service) {
 	}
 }
 
+// exceedAQuota has one attempt throttled, and leaves three calls waiting for the pace.
+func exceedAQuota(ctx context.Context, s service) {
+	maps := s.dependency(brace.Config{
+		Name: "maps", Retry: brace.RetryConfig{Disabled: true}, RateLimit: brace.RateLimitConfig{PerSecond: 0.01, DisableLearning: true},
+	})
+	_ = maps.Do(ctx, func(context.Context) error { return brace.Throttled(errDown, 0) })
+	for range 3 {
+		go func() { _ = maps.Do(brace.Patient(ctx), succeed) }()
+	}
+	synctest.Wait()
+}
+
 // forceTheArchiveOpen has a call of every priority refused, each for another tenant.
 func forceTheArchiveOpen(ctx context.Context, s service) {
 	archive := s.dependency(brace.Config{Name: "archive"})
@@ -189,6 +201,7 @@ func TestScrapeTellsWhatHappened(t *testing.T) {
 			"breaker_state state=closed":                           0,
 			"breaker_state state=open":                             1,
 			"breaker_state state=half-open":                        0,
+			"waiting":                                              0,
 			"breaker_forced":                                       0,
 			"breaker_fleet_lost":                                   0,
 			"refusals_total reason=breaker_open":                   2,
@@ -206,7 +219,7 @@ func TestScrapeTellsWhatHappened(t *testing.T) {
 		assert.Subset(t, got.about("ledger"), page{"breaker_fleet_lost": 1, "breaker_state state=closed": 1})
 		assert.Subset(t, got.about("trial"), page{"observe_only_refusals_total reason=breaker_open": 1})
 		assert.Subset(t, got.about("webhooks"), page{
-			"group_members": 3, "group_open_members": 2, "bulkhead_limit": 50, "breaker_transitions_total from=closed to=open": 2,
+			"waiting": 0, "group_members": 3, "group_open_members": 2, "bulkhead_limit": 50, "breaker_transitions_total from=closed to=open": 2,
 		})
 		assert.Equal(t, page{
 			"dedup_requests_total outcome=executed": 1, "dedup_requests_total outcome=replayed": 2,
@@ -221,6 +234,7 @@ func TestScrapeTellsWhatHappened(t *testing.T) {
 		for series := range got {
 			assert.NotRegexp(t, `4242|\.example|tenant`, series)
 		}
+		assert.Subset(t, got.about("maps"), page{"attempt_throttled_total": 1, "rate_limit_pace_per_second": 0.01, "waiting": 3})
 		assert.Subset(t, got.about("feed"), page{"late_failures_total reason=error": 1})
 		assert.Subset(t, got.about("archive"), page{
 			"breaker_forced": 1,

@@ -14,7 +14,7 @@ type instruments struct {
 	retriesMade, retriesWithheld            metric.Int64Counter
 	hedgesMade, hedgesWithheld              metric.Int64Counter
 	refusals, observedRefusals              metric.Int64Counter
-	ejections, lateFailures                 metric.Int64Counter
+	throttled, ejections, lateFailures      metric.Int64Counter
 	dedupRequests                           metric.Int64Counter
 }
 
@@ -32,6 +32,7 @@ func newInstruments(meter metric.Meter) instruments {
 		callDuration:     histogram("brace.call.duration", "Time of a call, with all its attempts and pauses."),
 		attemptDuration:  histogram("brace.attempt.duration", "Time of one attempt."),
 		timeouts:         counter("brace.attempt.timeouts", "{attempt}", "Attempts that ran out of their own time."),
+		throttled:        counter("brace.attempt.throttled", "{attempt}", "Attempts that the dependency answered by asking for less."),
 		retriesMade:      counter("brace.retries.made", "{retry}", "Retries, by why the attempt before failed."),
 		retriesWithheld:  counter("brace.retries.withheld", "{retry}", "Failures that were not retried, by why not."),
 		hedgesMade:       counter("brace.hedges.made", "{hedge}", "Hedges sent."),

@@ -78,7 +78,8 @@ func (t *Telemetry) New(cfg brace.Config) (*brace.Dependency, error) {
 	return d, err
 }
 
-// Observe is [brace.Observe] with metrics and span events.
+// Observe is [brace.Observe] with metrics and span events. Give it a chain and not
+// a [brace.Dependency], whose retries and refusals go only to its own observers.
 func (t *Telemetry) Observe(name string, p brace.Policy, observers ...brace.Observer) *brace.Dependency {
 	d := brace.Observe(name, p, observers...)
 	t.adopt(name, source{dependency: d})

@@ -30,6 +30,7 @@ func TestNamesKindsAndUnitsDoNotChange(t *testing.T) {
 		var got []string
 		for _, m := range collected.ScopeMetrics[0].Metrics {
 			got = append(got, m.Name+" "+kindOf(m.Data)+" "+m.Unit)
+			assert.Regexp(t, `(?m)^//\t`+m.Name+` +`+kindOf(m.Data), read(t, "doc.go"))
 		}
 		assert.ElementsMatch(t, []string{
 			"brace.attempt.duration histogram s",
@@ -60,6 +61,9 @@ func TestNamesKindsAndUnitsDoNotChange(t *testing.T) {
 			"brace.retry_budget.left level {retry}",
 			"brace.breaker.forced level {breaker}",
 			"brace.late_failures counter {call}",
+			"brace.attempt.throttled counter {attempt}",
+			"brace.rate_limit.pace gauge {attempt}/s",
+			"brace.waiting level {call}",
 			"brace.endpoints level {endpoint}",
 			"brace.endpoint.ejections counter {ejection}",
 		}, got)

@@ -74,6 +74,17 @@ groups:
         annotations:
           summary: "A limit refuses even critical calls to {{ $labels.brace_dependency }}."
 
+      - alert: BraceThrottled
+        # A learned pace is tested now and then, so a few throttled attempts are normal.
+        expr: |
+          sum by (job, brace_dependency) (rate(brace_attempt_throttled_total[5m]))
+          / sum by (job, brace_dependency) (rate(brace_attempt_duration_seconds_count[5m])) > 0.1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.brace_dependency }} throttles {{ $value | humanizePercentage }} of attempts."
+
       - alert: BraceRetryBudgetExhausted
         expr: sum by (job, brace_dependency) (rate(brace_retries_withheld_total{brace_reason="budget_exhausted"}[5m])) > 0
         for: 10m

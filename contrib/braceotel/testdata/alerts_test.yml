@@ -153,3 +153,16 @@ tests:
         exp_alerts:
           - exp_labels: {brace_dependency: bad, severity: critical}
             exp_annotations: {summary: "1 instance(s) have only the standby of bad, which takes no writes."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'brace_attempt_throttled_total{brace_dependency="bad"}', values: 0+25x15}
+      - {series: 'brace_attempt_duration_seconds_count{brace_dependency="bad"}', values: 0+100x15}
+      - {series: 'brace_attempt_throttled_total{brace_dependency="paced"}', values: 0+5x15}
+      - {series: 'brace_attempt_duration_seconds_count{brace_dependency="paced"}', values: 0+100x15}
+    alert_rule_test:
+      - alertname: BraceThrottled
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {brace_dependency: bad, severity: warning}
+            exp_annotations: {summary: bad throttles 25% of attempts.}
