@@ -1,4 +1,7 @@
 // Package brace keeps one slow or failing dependency from taking a service down.
+// It has timeouts, retries with backoff and a budget, a circuit breaker, a
+// bulkhead, an adaptive concurrency limit, a rate limit, idempotency keys, hedging
+// and fallbacks, for any function that takes a context.
 //
 // Make a [Dependency] for each thing that you call, keep it, and run every call
 // through it:
@@ -7,46 +10,105 @@
 //	...
 //	balance, err := brace.Get(ctx, payments, fetchBalance)
 //
-// That gives each attempt a timeout, retries with jitter within a budget, stops
-// calling during an outage, and holds an overloaded dependency at its capacity.
+// Each attempt now has a timeout, and a failed one is retried after a jittered
+// pause. Calls stop during an outage, and slow down when the dependency is
+// overloaded or asks for less. A Dependency learns all this from its calls, so one
+// that is made for each request protects nothing.
 //
-// # Calls are repeated
-//
-// A policy may run fn more than once. For a write, either send an idempotency
-// key that the dependency honours ([Config.SendKeys], [WithIdempotencyKey]), or
-// call with [AtMostOnce]. After a failure, [NotSent] says whether the write
-// certainly did not happen. The bracehttp and bracegrpc packages repeat only
-// what is safe without being told.
+// For HTTP, give the Dependency to package bracehttp, and for SQL transactions to
+// package bracesql. Modules under contrib cover gRPC, pgx, Redis and OpenTelemetry.
 //
 // # Calling
 //
-//   - [Policy.Do] runs a function that returns only an error.
+// A Dependency is a [Policy], and these run a function, called fn below, through
+// any Policy:
+//
+//   - [Policy.Do] runs one that returns only an error.
 //   - [Get] runs one with a result, and [GetOr] adds a fallback.
 //   - [Open] runs one whose result is read later, such as a response body.
 //   - [Hedge] races a second copy against a slow attempt.
 //
-// Timeouts are cooperative: fn runs on the caller's goroutine, and must return
-// when its context ends. A panic in fn frees what was held and carries on.
+// A call is one use of these, and an attempt is one run of fn. Timeouts are
+// cooperative: fn must use the context that it is given, and return when that ends.
+// The context also ends when fn returns, so read rows or a body inside fn, or use
+// Open. A panic in fn frees what the call held, and carries on to the caller.
+//
+// # Writes
+//
+// A policy may run fn more than once, and an attempt that timed out may have taken
+// effect. If the dependency honours idempotency keys, give the call one, with
+// [Config.SendKeys] or from your own data:
+//
+//	ctx = brace.WithIdempotencyKey(ctx, order.ID)
+//
+// Inside fn, [IdempotencyKey] returns the same key for every attempt to send. If the
+// dependency has no keys, rule out a second attempt that could repeat the write:
+//
+//	err := mailer.Do(brace.AtMostOnce(ctx), sendEmail)
+//
+// After a failure, [NotSent] says whether the write certainly did not happen. The
+// HTTP and gRPC adapters repeat only what is safe without being told.
 //
 // # Errors
 //
-// Tell the policies what an error means by marking it, in fn or in
-// [Config.Classify]: [Permanent] for a wrong request, [NoRetry] for a failure
-// that is unsafe to repeat, [RetryAfter] for a requested pause. When a policy
-// ends a call it returns an [*Error], in which [errors.Is] finds both the
-// reason, such as [ErrBreakerOpen], and the last error from fn.
+// By default an error from fn counts against the dependency, and is retried. The
+// package knows better for the errors of PostgreSQL drivers, go-redis and the AWS
+// SDK: sql.ErrNoRows, for example, is an answer. Tell it about others by marking
+// them, in fn or in [Config.Classify]:
+//
+//   - [Permanent] is a proper answer to a wrong request, and is not retried.
+//   - [NoRetry] is a failure that is unsafe to repeat.
+//   - [RetryAfter] is a failure after which the dependency asked for a pause.
+//   - [Throttled] comes from a healthy dependency that asks for fewer calls.
+//
+// An error that no policy acted on comes back as it was. Otherwise the call returns
+// an [*Error], in which [errors.Is] finds both the last error from fn and the reason
+// for stopping:
+//
+//	if errors.Is(err, brace.ErrBreakerOpen) { ... }
+//
+// Wrap these errors with %w. They tell a policy further out that the call has been
+// retried already, so that retries do not multiply.
+//
+// # Overload
+//
+// When a dependency cannot take every call, some wait and some are refused. The
+// context says which. [WithPriority] lets a call go first and be shed last, and
+// [WithTenant] keeps one customer from crowding out the rest. [Patient] is for jobs
+// that would rather be late than fail: such a call waits where another would be
+// refused, even through an outage.
+//
+// # Many hosts
+//
+// Replicas of one service are one Dependency: list them in [Config.Endpoints], and
+// each attempt goes to one that is well. Hosts or tenants that fail independently,
+// such as the receivers of webhooks, need a breaker each, which a [Group] gives them.
+//
+// # Settings
+//
+// Configs are plain data whose zero values are the safe defaults. [New] and
+// [NewRegistry] return an error for a bad config. The other constructors are meant
+// for literals and panic with that error, so call Validate first on a config that was
+// read from a file.
+//
+// [Dependency.Update] changes the settings of a dependency that is in use, and keeps
+// what it has learned. A [Registry] does that for a whole file of them.
+//
+// # Watching
+//
+// The package logs nothing by itself. [Dependency.Stats] returns counts and the
+// present state, an [Observer] is told of each [Event], and [LogObserver] writes the
+// notable ones to a logger. Package bracedebug serves a status page.
 //
 // # Composing
 //
 // [Deadline], [Idempotency], [Retry], [Breaker], [RateLimit], [Bulkhead],
-// [AdaptiveLimit], [Timeout] and [Fallback] each work alone, and [Chain] stacks
-// them with policies of your own. [Observe] gives such a chain a name, events
-// and [Stats]. A [Group] keeps a chain for each host or tenant.
+// [AdaptiveLimit], [Timeout] and [Fallback] each work alone, and [Chain] stacks them
+// with policies of your own. [Observe] gives such a chain a name, events and [Stats].
 //
-// A config's zero value is the safe default. [New] returns an error for a bad
-// config; the other constructors are meant for literals, and panic with it.
-// Call Validate first on a config that was read from a file.
+// # Testing
 //
-// The package starts no background goroutine and reads time only from package
-// time, so it works inside a [testing/synctest] bubble.
+// The package starts no background goroutine and reads time only from package time,
+// so backoffs and timeouts take no real time in a [testing/synctest] bubble. Package
+// bracetest injects faults.
 package brace

@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"log/slog"
+	"sync"
+	"testing/iotest"
 	"time"
 
 	"github.com/brace-go/brace"
@@ -69,13 +72,14 @@ func ExamplePolicyFunc() {
 	// Output: down for maintenance true
 }
 
+// Classify teaches the policies the errors of a client that brace does not know.
 func ExampleConfig_classify() {
-	errNoRows := errors.New("no rows")
+	errCardDeclined := errors.New("card declined")
 
-	orders, err := brace.New(brace.Config{
-		Name: "orders-db",
+	payments, err := brace.New(brace.Config{
+		Name: "payments",
 		Classify: func(err error) error {
-			if errors.Is(err, errNoRows) {
+			if errors.Is(err, errCardDeclined) {
 				return brace.Permanent(err) // an answer, not a failure
 			}
 			return err
@@ -85,9 +89,9 @@ func ExampleConfig_classify() {
 		log.Fatal(err)
 	}
 
-	err = orders.Do(context.Background(), func(context.Context) error { return errNoRows })
-	fmt.Println(err, orders.Stats().Attempts, orders.Stats().Failures)
-	// Output: no rows 1 0
+	err = payments.Do(context.Background(), func(context.Context) error { return errCardDeclined })
+	fmt.Println(err, "after", payments.Stats().Attempts, "attempt, with", payments.Stats().Failures, "failures")
+	// Output: card declined after 1 attempt, with 0 failures
 }
 
 func ExampleError() {
@@ -145,6 +149,126 @@ func ExampleOpen() {
 
 	fmt.Println("still readable:", result.ctx.Err() == nil)
 	// Output: still readable: true
+}
+
+// The policy's context lasts as long as the result does.
+func ExampleKeep() {
+	withinAMinute := brace.PolicyFunc(func(ctx context.Context, fn func(context.Context) error) error {
+		ctx, cancel := context.WithTimeout(ctx, time.Minute)
+		defer brace.Keep(ctx, cancel) // in place of defer cancel()
+		return fn(ctx)
+	})
+
+	attempt, release, err := brace.Open(context.Background(), withinAMinute,
+		func(ctx context.Context) (context.Context, error) { return ctx, nil })
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("before release:", attempt.Err())
+	release()
+	fmt.Println("after release:", attempt.Err())
+	// Output:
+	// before release: <nil>
+	// after release: context canceled
+}
+
+// A download that breaks after it has begun counts against the dependency.
+func ExampleFailResult() {
+	storage, err := brace.New(brace.Config{Name: "storage", Timeout: time.Minute})
+	if err != nil {
+		log.Fatal(err)
+	}
+	download := func(context.Context) (io.Reader, error) { return iotest.ErrReader(io.ErrUnexpectedEOF), nil }
+	ctx, file := context.Background(), io.Discard
+
+	var attempt context.Context
+	body, release, err := brace.Open(ctx, storage, func(ctx context.Context) (io.Reader, error) {
+		attempt = ctx
+		return download(ctx)
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer release()
+	if _, err := io.Copy(file, body); err != nil {
+		brace.FailResult(attempt, err)
+	}
+
+	fmt.Println(storage.Stats().Failures, "failure")
+	// Output: 1 failure
+}
+
+// A service starts before its database does, and waits for it.
+func ExamplePatient() {
+	db, err := brace.New(brace.Config{Name: "db", Retry: brace.RetryConfig{BaseDelay: time.Millisecond}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	connect := func(ctx context.Context) error {
+		if brace.Attempt(ctx) <= 5 {
+			return errors.New("connection refused")
+		}
+		return nil
+	}
+
+	fmt.Println(db.Do(context.Background(), connect))
+	fmt.Println(db.Do(brace.Patient(context.Background()), connect))
+	// Output:
+	// db: retries exhausted after 3 attempts: connection refused
+	// <nil>
+}
+
+// Three calls queue at a full bulkhead, and leave it by priority.
+func ExampleWithPriority() {
+	bulkhead := brace.NewBulkhead(brace.BulkheadConfig{MaxConcurrent: 1, MaxQueue: 3})
+	var calls sync.WaitGroup
+	_ = bulkhead.Do(context.Background(), func(context.Context) error {
+		for _, p := range []brace.Priority{brace.PriorityBackground, brace.PriorityNormal, brace.PriorityCritical} {
+			calls.Go(func() {
+				_ = bulkhead.Do(brace.WithPriority(context.Background(), p), func(ctx context.Context) error {
+					fmt.Println(brace.PriorityOf(ctx))
+					return nil
+				})
+			})
+		}
+		for bulkhead.Usage().Waiting < 3 {
+			time.Sleep(time.Millisecond)
+		}
+		return nil
+	})
+	calls.Wait()
+	// Output:
+	// critical
+	// normal
+	// background
+}
+
+// A registry applies all of a new config, or none of it.
+func ExampleRegistry() {
+	registry, err := brace.NewRegistry(brace.RegistryConfig{Dependencies: map[string]brace.Config{
+		"payments": {Timeout: time.Second},
+		"search":   {Timeout: 200 * time.Millisecond},
+	}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	payments, _ := registry.Dependency("payments") // It stays valid through every change.
+
+	next := brace.RegistryConfig{Dependencies: map[string]brace.Config{
+		"payments": {Timeout: 3 * time.Second},
+		"search":   {Timeout: 200},
+	}}
+	fmt.Println(registry.Apply(next))
+	fmt.Println(payments.Stats().Timeout)
+
+	delete(next.Dependencies, "search")
+	fmt.Println(registry.Apply(next))
+	fmt.Println(payments.Stats().Timeout)
+	// Output:
+	// brace: dependency "search": Config.Timeout is 200ns; want 100µs or more (a bare number is in nanoseconds)
+	// 1s
+	// <nil>
+	// 3s
 }
 
 func ExampleDependency_Stats() {
