@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptrace"
+	"net/url"
 	"strconv"
 	"time"
 
@@ -72,7 +73,7 @@ func (x *exchange) tryAlone(ctx context.Context) (_ *attempt, err error) {
 }
 
 // prepare makes the outgoing request, and leaves the caller's as it was.
-func (a *attempt) prepare(body io.ReadCloser) {
+func (a *attempt) prepare(target *url.URL, body io.ReadCloser) {
 	ctx, limit := a.ctx, a.ctx
 	if idle, ok := streamingOf(ctx); ok {
 		ctx, a.stream = newStream(ctx, a.req.Context(), idle)
@@ -94,6 +95,7 @@ func (a *attempt) prepare(body io.ReadCloser) {
 
 	a.out = *a.req.WithContext(httptrace.WithClientTrace(ctx, &a.trace))
 	a.out.Body = body
+	a.aim(target)
 	a.out.Header = make(http.Header, len(a.req.Header)+2)
 	maps.Copy(a.out.Header, a.req.Header)
 	if a.key[0] != "" {
@@ -130,8 +132,9 @@ func (a *attempt) send() (err error) {
 // judge says what came of the attempt, given the error from send.
 func (a *attempt) judge(err error) (v brace.Verdict) {
 	if err != nil {
-		v = a.judgeError(err)
+		v = a.allowFailover(a.judgeError(err))
 	} else {
+		reportQuota(a.ctx, a.resp.Header)
 		v = judgeResponse(a.ctx, a.resp, a.out.Method, a.keyed(), a.cfg.RetryStatuses)
 	}
 	if v.Outcome == brace.Failure && a.uploadWasTooSlow() {

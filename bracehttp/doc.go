@@ -15,6 +15,7 @@
 //	Outcome of an attempt              Retried                      Breaker
 //	provably never sent                any method                   failure
 //	429                                any method                   neutral
+//	403 with a pause or a spent quota  idempotent method, or a key  neutral
 //	timeout, broken connection         idempotent method, or a key  failure
 //	408, 502, 503, 504, 529            idempotent method, or a key  failure
 //	409, with a key                    yes                          neutral

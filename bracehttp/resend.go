@@ -35,6 +35,10 @@ const staleAfter = time.Second
 // fault lay with a connection and not with the server. The policy sees one
 // attempt. The attempt is nil if there was no body to send.
 func (x *exchange) sendUntilTaken(ctx context.Context) (*attempt, error) {
+	target, err := x.endpointURL(ctx)
+	if err != nil {
+		return nil, brace.Mark(err, cannotRun)
+	}
 	for resends, mayHaveRun := 0, false; ; {
 		body, err := x.body.open()
 		if err != nil {
@@ -43,7 +47,7 @@ func (x *exchange) sendUntilTaken(ctx context.Context) (*attempt, error) {
 			return nil, brace.Mark(err, v)
 		}
 		a := &attempt{exchange: x, ctx: ctx, start: time.Now(), sentBefore: mayHaveRun}
-		a.prepare(body)
+		a.prepare(target, body)
 		if err = a.send(); err == nil || ctx.Err() != nil {
 			return a, err
 		}

@@ -27,10 +27,12 @@ func judgeResponse(ctx context.Context, resp *http.Response, method string, keye
 	final := gaveUp || headerIs(h, headerReplayed, "true") || inner.Outcome != brace.Success && inner.Retry == brace.NotRetryable
 	invited := shouldRetryIs(h, "true") && !final
 
-	v := brace.Verdict{RetryAfter: retryAfter(h, time.Now()), GaveUp: gaveUp}
+	wait, throttled := throttling(status, h)
+	v := brace.Verdict{RetryAfter: wait, GaveUp: gaveUp}
 	switch {
-	case status == http.StatusTooManyRequests:
-		v.Outcome, v.Retry, v.Throttled = brace.Neutral, brace.Retryable, true
+	case throttled:
+		v.Outcome, v.Throttled = brace.Neutral, true
+		v.Retry = retryIf(status == http.StatusTooManyRequests || invited || keyed || idempotent(method))
 	case status == http.StatusConflict && keyed && (!final || h.Get(headerRetryAfter) != ""):
 		v.Outcome, v.Retry = brace.Neutral, brace.Retryable // the first send may still be running
 	case slices.Contains(retried, status), status >= http.StatusInternalServerError && outOfTime(ctx):
