@@ -42,7 +42,7 @@ var (
 // Parse returns the address in text. Its error says what is wanted instead.
 func Parse(text string) (Address, error) {
 	text = strings.TrimSpace(text)
-	if n := len(text); n >= 2 && text[0] == text[n-1] && strings.Contains(`"'`, text[:1]) {
+	if n := len(text); n >= 2 && text[0] == text[n-1] && (text[0] == '"' || text[0] == '\'') {
 		text = strings.TrimSpace(text[1 : n-1])
 	}
 	switch {
