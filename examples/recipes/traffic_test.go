@@ -69,7 +69,7 @@ func Example_priorities() {
 
 	var calls sync.WaitGroup
 	finish, shed := make(chan struct{}), make(chan error, 150)
-	query := func(context.Context) error { <-finish; return nil }
+	query := func(ctx context.Context) error { <-finish; return ctx.Err() }
 	for range 150 {
 		calls.Go(func() {
 			if err := orders.Do(export, query); err != nil {
