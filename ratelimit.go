@@ -221,16 +221,17 @@ func (r *RateLimit) admitAtPace(ctx context.Context, a attempt) (pace.Permit, ad
 // settle passes an answer on. A failure says nothing of the quota.
 func (r *RateLimit) settle(ctx context.Context, permit pace.Permit, o outcome) lease {
 	v, quota := VerdictOf(o.err), scopeOf(ctx).hold.takeQuota()
-	switch active := r.mode.Load() == paceActive; {
-	case !active && r.cfg.DisableLearning:
-	case v.Throttled:
+	learning, held := !r.cfg.DisableLearning, permit != pace.Permit{}
+	switch {
+	case v.Throttled && (held || learning):
 		r.need().Throttled(permit, v.RetryAfter)
-	case v.Outcome != Success:
-		if active && (v.NotSent || errors.Is(o.err, errAbandoned)) {
-			r.need().Unsent(permit)
-		}
+	case v.Outcome != Success && !held:
 		return nil
-	case active, quota != pace.Quota{}:
+	case v.NotSent && held, errors.Is(o.err, errAbandoned):
+		r.need().Unsent(permit)
+	case v.Outcome != Success:
+		r.need().Unanswered(permit)
+	case held, learning && (quota != pace.Quota{} || r.mode.Load() == paceActive):
 		r.need().Accepted(permit, quota)
 	}
 	r.mode.CompareAndSwap(paceUnused, paceIdle)

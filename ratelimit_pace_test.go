@@ -347,11 +347,26 @@ func TestPatientCallsComeBackGraduallyAfterAnOutage(t *testing.T) {
 		var sent int64
 		for i := range perSecond {
 			n := perSecond[i].Load()
-			t.Log(n)
 			assert.LessOrEqual(t, n, min(300+4*sent, calls/3), "in second %d", i)
 			sent += n
 		}
 		assert.Zero(t, perSecond[59].Load(), "all are done within a minute")
+	})
+}
+
+func TestPatientCallsComeBackGraduallyAfterAPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{})
+		repeat(t.Context(), 10, d, taking(100*ms, brace.Throttled(errTooMany, time.Hour)))
+		probe := time.Now().Add(30 * time.Second)
+		var perSecond [5]atomic.Int64
+		require.NoError(t, work(brace.Patient(t.Context()), d, 1500, 1500, func(context.Context) error {
+			perSecond[min(time.Since(probe)/time.Second, 4)].Add(1)
+			return nil
+		}))
+		for i, want := range []int{200, 200, 400, 700, 0} {
+			assert.InDelta(t, want, perSecond[i].Load(), 2, "in second %d", i)
+		}
 	})
 }
 

@@ -2,6 +2,7 @@ package pace
 
 import (
 	"context"
+	"math"
 	"sync"
 	"time"
 
@@ -26,6 +27,7 @@ type Limiter struct {
 	settings Settings
 	known    Bucket
 	learner  Learner
+	ramp     ramp
 	waiters  queue.Queue[*waiter]
 	timer    *time.Timer
 	latency  time.Duration // the moving mean for accepted attempts
@@ -36,8 +38,8 @@ type Limiter struct {
 }
 
 type waiter struct {
-	retry  bool
-	permit chan Permit // closed if the call is pushed out
+	retry, patient bool
+	permit         chan Permit // closed if the call is pushed out
 }
 
 // NewLimiter returns a Limiter that keeps onIdle told whether it is idle, as
@@ -54,7 +56,7 @@ func (l *Limiter) Update(s Settings) {
 		l.settings = s
 		l.known.Shrink(s.Burst)
 		if !s.Learn {
-			l.learner = Learner{sent: l.learner.sent, countdown: countdown{absent: true}}
+			l.learner = Learner{sent: l.learner.sent, inFlight: l.learner.inFlight, countdown: countdown{absent: true}}
 		}
 	})
 }
@@ -77,7 +79,7 @@ func (l *Limiter) Acquire(ctx context.Context, c queue.Class, retry bool) (p Per
 	var w *queue.Waiter[*waiter]
 	l.change(func(now time.Time) {
 		var pushedOut *queue.Waiter[*waiter]
-		if w, pushedOut = l.waiters.Push(c, &waiter{retry, make(chan Permit, 1)}, l.room(now)); pushedOut != nil {
+		if w, pushedOut = l.waiters.Push(c, &waiter{retry, c.Patient, make(chan Permit, 1)}, l.room(now)); pushedOut != nil {
 			close(pushedOut.Value.permit)
 		}
 	})
@@ -94,11 +96,14 @@ func (l *Limiter) Acquire(ctx context.Context, c queue.Class, retry bool) (p Per
 }
 
 // Unsent is [Learner.Unsent].
-func (l *Limiter) Unsent(p Permit) { l.learn(func(time.Time) { l.learner.Unsent(p) }) }
+func (l *Limiter) Unsent(p Permit) { l.learn(p, func(time.Time) { l.learner.Unsent(p) }) }
+
+// Unanswered is [Learner.Unanswered].
+func (l *Limiter) Unanswered(p Permit) { l.change(func(time.Time) { l.learner.Unanswered(p) }) }
 
 // Throttled is [Learner.Throttled].
 func (l *Limiter) Throttled(p Permit, asked time.Duration) {
-	l.learn(func(now time.Time) { l.learner.Throttled(now, p, asked) })
+	l.learn(p, func(now time.Time) { l.learner.Throttled(now, p, asked) })
 }
 
 // Accepted is [Learner.Accepted].
@@ -109,6 +114,8 @@ func (l *Limiter) Accepted(p Permit, q Quota) {
 		}
 		if l.settings.Learn {
 			l.learner.Accepted(now, p, q)
+		} else {
+			l.learner.Unanswered(p)
 		}
 	})
 }
@@ -142,10 +149,12 @@ func (l *Limiter) News() (perSecond float64, changed bool) {
 	return l.learner.rate.perSecond, changed
 }
 
-func (l *Limiter) learn(f func(now time.Time)) {
+func (l *Limiter) learn(p Permit, f func(now time.Time)) {
 	l.change(func(now time.Time) {
 		if l.settings.Learn {
 			f(now)
+		} else {
+			l.learner.Unanswered(p)
 		}
 	})
 }
@@ -166,6 +175,9 @@ func (l *Limiter) serve(now time.Time) {
 		delay := l.delay(now)
 		if delay == 0 {
 			w := l.waiters.Pop().Value
+			if w.patient && l.waiters.Len() > rampStart && l.perSecond(now) == 0 {
+				l.ramp.begin(now)
+			}
 			w.permit <- l.send(now, w.retry)
 			continue
 		}
@@ -182,6 +194,7 @@ func (l *Limiter) serve(now time.Time) {
 		}
 		return
 	}
+	l.ramp = ramp{}
 	if l.timer != nil {
 		l.timer.Stop()
 		l.timer = nil
@@ -189,7 +202,7 @@ func (l *Limiter) serve(now time.Time) {
 }
 
 func (l *Limiter) delay(now time.Time) time.Duration {
-	delay := l.learner.Delay(now)
+	delay := max(l.learner.Delay(now), l.ramp.delay(now))
 	if s := l.settings; s.PerSecond > 0 {
 		return max(delay, l.known.Delay(now, s.PerSecond, s.Burst))
 	}
@@ -200,6 +213,7 @@ func (l *Limiter) send(now time.Time, retry bool) Permit {
 	if l.settings.PerSecond > 0 {
 		l.known.Take(now, l.settings.PerSecond)
 	}
+	l.ramp.sent++
 	return l.learner.Send(now, retry)
 }
 
@@ -218,4 +232,27 @@ func (l *Limiter) room(now time.Time) int {
 		return MaxWaiting
 	}
 	return 1 + int(min(perSecond*max(l.settings.MaxWait-l.delay(now), 0).Seconds(), MaxWaiting-1))
+}
+
+// rampStart is how many patient calls may go at once when a pause ends.
+const rampStart = 100
+
+// A ramp lets a crowd go gradually where no pace would: the number that have gone
+// doubles each second, as in TCP's slow start. It ends when nobody waits.
+type ramp struct {
+	began time.Time // zero if there is none
+	sent  float64
+}
+
+func (r *ramp) begin(now time.Time) {
+	if r.began.IsZero() {
+		*r = ramp{began: now}
+	}
+}
+
+func (r *ramp) delay(now time.Time) time.Duration {
+	if r.began.IsZero() || r.sent < rampStart {
+		return 0
+	}
+	return until(r.began.Add(seconds(math.Log2(r.sent/rampStart))), now)
 }

@@ -1,7 +1,7 @@
 // Package pace decides when the next attempt may go to a dependency that has a
 // quota. A [Bucket] keeps to a quota that is known. A [Learner] finds one that is
 // not, from three kinds of evidence: the rate that is accepted between throttled
-// answers (rate.go), a run of answers that are all throttled (pause.go), and the
+// answers (round.go, rate.go, trial.go), a run of answers that are all throttled (pause.go), and the
 // dependency's own count of what is left (countdown.go).
 //
 // The invariant is that evidence against one account never holds the others back
@@ -22,11 +22,16 @@ const (
 
 	// forgetAfter is how long what was learned outlasts the last sign of a quota.
 	forgetAfter = time.Minute
+	// firstRetrial is the least time from a pace that did no good to the next one.
+	firstRetrial = 5 * time.Second
+	// disorderDecay is how much of the disorder is left after each throttled answer.
+	disorderDecay = 0.99
 	// tolerance is the throttled share that is not worth slowing down for.
 	tolerance = 0.05
 
 	// Retries that are throttled again while other attempts are accepted point to one
-	// account. So many keep a pace from starting, and so many end one.
+	// account. A few keep a pace from starting, and it takes more to end one under
+	// which a retry has been accepted.
 	stubbornDoubt = 2
 	stubbornProof = 8
 )
@@ -42,6 +47,7 @@ type Permit struct {
 // A Learner paces attempts by the answers to earlier ones. The zero value is ready.
 type Learner struct {
 	sent      int64 // the serial number of the last Permit
+	inFlight  int64 // Permits that have not come back
 	countdown countdown
 	episode
 }
@@ -66,8 +72,11 @@ type episode struct {
 	// counts the later ones that went nowhere.
 	lastThrottled, unsent int64
 	// stubborn counts the retries that were throttled again right after another
-	// attempt was accepted, since a retry was last accepted.
-	stubborn int
+	// attempt was accepted. An accepted retry clears it, and more take it below 0.
+	stubborn      int
+	otherAccepted bool // The last accepted answer was to a first attempt, and is not counted yet.
+	// disorder is by how many attempts throttled answers have lately overtaken each other.
+	disorder float64
 }
 
 // Idle reports that l delays nothing, and need not be told of attempts or answers
@@ -77,7 +86,7 @@ func (l *Learner) Idle() bool { return l.keepUntil.IsZero() && l.countdown.absen
 // Delay returns how long the next attempt must wait, unless an answer changes that.
 func (l *Learner) Delay(now time.Time) time.Duration {
 	l.forget(now)
-	delay := max(l.pause.delay(now), l.countdown.delay(now, l.sent))
+	delay := max(l.pause.delay(now), l.countdown.delay(now, l.inFlight))
 	if l.paced() {
 		return max(delay, l.rate.delay(now))
 	}
@@ -87,7 +96,7 @@ func (l *Learner) Delay(now time.Time) time.Duration {
 // Asked returns what is left of the pause that holds attempts back, as the
 // dependency stated it, or 0. It can be longer than Delay, which allows probes.
 func (l *Learner) Asked(now time.Time) time.Duration {
-	return max(l.pause.asked(now), l.countdown.asked(now, l.sent))
+	return max(l.pause.asked(now), l.countdown.asked(now, l.inFlight))
 }
 
 // PerSecond returns the learned pace, or 0 if there is none.
@@ -109,8 +118,9 @@ func (l *Learner) Send(now time.Time, retry bool) Permit {
 	}
 	l.round.send(now, retry)
 	l.pause.send(now)
-	l.countdown.send(now)
+	l.countdown.send(now, l.sent)
 	l.sent++
+	l.inFlight++
 	return Permit{l.sent, now, retry}
 }
 
@@ -122,29 +132,38 @@ func (l *Learner) Unsent(p Permit) {
 	if p.serial > l.lastThrottled {
 		l.unsent++
 	}
-	l.countdown.unsent(p)
+	l.Unanswered(p)
+}
+
+// Unanswered records that the attempt ended with no word on the quota. Each Permit
+// must come back once: here, or to Unsent, Accepted or Throttled.
+func (l *Learner) Unanswered(p Permit) {
+	if p.serial > 0 {
+		l.inFlight--
+	}
 }
 
 // Accepted records an answer that was not throttled, and what it said of the quota.
 func (l *Learner) Accepted(now time.Time, p Permit, q Quota) {
-	l.countdown.accepted(now, p, q, l.sent)
+	l.Unanswered(p)
+	l.countdown.accepted(now, p, q, l.sent, l.inFlight)
 	if l.keepUntil.IsZero() {
 		return
 	}
 	l.pause.accepted(p.serial > l.after)
 	if p.retry {
-		l.stubborn, l.trial.retryAccepted = 0, true
+		l.stubborn, l.trial.retryAccepted = max(min(l.stubborn, 1)-1, -stubbornProof), true
 	}
-	if !l.paced() {
-		return
-	}
-	if l.rate.accepted(); l.rate.outgrown() {
-		l.rate, l.round = rate{}, round{}
+	l.otherAccepted = !p.retry
+	l.round.accepted(p)
+	if l.paced() {
+		l.rate.accepted()
 	}
 }
 
 // Throttled records a throttled answer, and the pause that it asked for, if any.
 func (l *Learner) Throttled(now time.Time, p Permit, asked time.Duration) {
+	l.Unanswered(p)
 	if l.forget(now); l.keepUntil.IsZero() {
 		l.after, l.lastThrottled, l.unsent = l.sent, l.sent, 0
 	}
@@ -153,9 +172,10 @@ func (l *Learner) Throttled(now time.Time, p Permit, asked time.Duration) {
 	l.pause.throttled(now, asked, p.retry)
 
 	accepted := p.serial - l.lastThrottled - 1 - l.unsent // since the last throttled attempt
+	l.disorder = max(l.disorder*disorderDecay, float64(min(l.lastThrottled-p.serial, p.serial)))
 	l.lastThrottled, l.unsent = max(l.lastThrottled, p.serial), 0
-	if p.retry && accepted > 0 {
-		l.stubborn++
+	if p.retry && accepted > 0 && l.otherAccepted {
+		l.stubborn, l.otherAccepted = l.stubborn+1, false
 	}
 	if l.paced() {
 		l.slowDown(now, p, accepted)
@@ -170,7 +190,7 @@ func (l *Learner) measure(now time.Time, p Permit) {
 	if l.round.began.IsZero() {
 		l.round = round{began: now, after: l.sent}
 	}
-	all, perSecond, ended := l.round.add(p)
+	all, perSecond, ended := l.round.add(p, l.disorder)
 	if !ended {
 		return
 	}
@@ -196,15 +216,16 @@ func (l *Learner) slowDown(now time.Time, p Permit, accepted int64) {
 		l.trial.add(accepted)
 	}
 	if l.trial.runs == 0 {
-		return // until an attempt is accepted, this is owed to what was sent earlier
+		return // Until an attempt is accepted, this is owed to what was sent earlier.
 	}
 	l.rate.throttled()
 	switch {
-	case l.trial.failed(l.rate.peak / l.rate.perSecond):
+	case l.trial.failed(l.rate):
 		l.foreign = l.trial.before
-		l.retryAt = now.Add(max(5*time.Second<<min(l.failedTrials, 4), min(30*now.Sub(l.trial.began), forgetAfter)))
+		// Trials back off exponentially, and take at most a thirtieth of the time.
+		l.retryAt = now.Add(min(max(firstRetrial<<min(l.failedTrials, 4), 30*now.Sub(l.trial.began)), forgetAfter))
 		l.failedTrials++
-	case l.stubborn < stubbornProof:
+	case l.stubborn <= stubbornDoubt, l.stubborn < stubbornProof && l.trial.retryAccepted:
 		return
 	}
 	l.rate, l.round = rate{}, round{}

@@ -23,8 +23,8 @@ const (
 type rate struct {
 	perSecond float64 // 0 if there is no pace
 	peak      float64
-	reached   float64 // the pace when it was last throttled
 	streak    float64 // accepted answers since the last throttled one
+	tested    bool    // It has been throttled, so it is not far under the quota.
 	bucket    Bucket
 }
 
@@ -46,7 +46,7 @@ func (r *rate) accepted() {
 	r.streak++
 	// The curve's unit of time is about a second, or longer for a slow pace.
 	unit := max(r.perSecond, 20)
-	if r.reached == 0 { // the first figure may be far too low
+	if !r.tested { // The first figure may be far too low.
 		unit = max(r.perSecond/2, 5)
 	}
 	t := r.streak / unit
@@ -55,9 +55,6 @@ func (r *rate) accepted() {
 }
 
 func (r *rate) throttled() {
-	r.perSecond, r.reached, r.streak = max(r.perSecond-r.step(), minRate), r.perSecond, 0
+	r.perSecond, r.streak, r.tested = max(r.perSecond-r.step(), minRate), 0, true
 	r.bucket.Shrink(1)
 }
-
-// outgrown reports that the quota has been lifted, or the callers keep well under it.
-func (r *rate) outgrown() bool { return r.streak > 10*max(r.perSecond, 20) }

@@ -43,8 +43,8 @@ type round struct {
 	quietUntil time.Time // until then, the dependency asked for silence
 	after      int64     // the serial number of the last attempt before the round
 
-	throttled, unsent float64
-	retries           sample
+	answered, throttled, unsent float64 // answered counts those known to be accepted
+	retries                     sample
 }
 
 func (r *round) send(now time.Time, retry bool) {
@@ -57,9 +57,15 @@ func (r *round) send(now time.Time, retry bool) {
 	}
 }
 
+func (r *round) accepted(p Permit) {
+	if p.serial > r.after {
+		r.answered++
+	}
+}
+
 // add counts a throttled attempt. If that ends the round, it returns all the
 // round's attempts and the rate at which they were accepted.
-func (r *round) add(p Permit) (all sample, perSecond float64, ended bool) {
+func (r *round) add(p Permit, disorder float64) (all sample, perSecond float64, ended bool) {
 	if p.serial <= r.after {
 		return sample{}, 0, false
 	}
@@ -70,7 +76,9 @@ func (r *round) add(p Permit) (all sample, perSecond float64, ended bool) {
 	all, lasted := sample{float64(p.serial-r.after) - r.unsent, r.throttled}, p.sentAt.Sub(r.began)
 	measured := all.accepted() >= 3 && all.accepted()*all.throttled >= enough && lasted >= shortRound ||
 		all.accepted() >= 1 && lasted >= longRound
-	if !measured || all.throttled < minThrottled || all.throttled < manyThrottled && r.retries.accepted() < 1 {
+	// An attempt that has no answer yet may be a throttled one that was overtaken.
+	certain := r.answered > 0 && min(all.accepted()-r.answered, disorder) <= all.accepted()/8
+	if !measured || !certain || all.throttled < minThrottled || all.throttled < manyThrottled && r.retries.accepted() < 1 {
 		return sample{}, 0, false
 	}
 	return all, all.accepted() / lasted.Seconds(), true

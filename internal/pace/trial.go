@@ -39,11 +39,12 @@ func (t *trial) add(accepted int64) {
 	t.runs++
 }
 
-// failed takes how many times the pace has slowed from its peak. A slow pace gathers
-// evidence slowly, so one that keeps falling is judged on less.
-func (t *trial) failed(slowdown float64) bool {
+// failed judges a pace that keeps falling on less evidence, since a slow one is slow
+// to gather more.
+func (t *trial) failed(r rate) bool {
+	slowdown := r.peak / r.perSecond
 	if t.retryAccepted {
 		return t.against >= patientVerdict || slowdown > 3 && t.against > verdict || slowdown > maxSlowdown
 	}
-	return t.against >= verdict || slowdown > 2 && t.against > 0 || slowdown > maxSlowdown
+	return t.against >= verdict || (slowdown > 2 || r.perSecond < 2*minRate) && t.against > 0 || slowdown > maxSlowdown
 }
