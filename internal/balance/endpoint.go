@@ -111,16 +111,17 @@ func (e *endpoint) load(now time.Duration) float64 {
 }
 
 // cost is e's beside rival. Between endpoints of like latency it is the load. Beyond
-// the noise, the ratio of the latencies counts squared: counted once, a busy client
-// would still send 1% of its calls to an endpoint that is ten times slower, and they
-// would be its p99.
+// the noise it rises steeply with the ratio of their latencies. If it were only
+// proportional, a busy client would still send over 1% of its calls to an endpoint
+// that is ten times slower, and they would be its p99.
 func (e *endpoint) cost(now time.Duration, rival *endpoint) float64 {
-	if rival.latency == 0 {
+	tolerated := latencyNoise * rival.expectedLatency(now)
+	// One whose latest answer was quick must get the traffic to bring its average down.
+	if rival.latency == 0 || e.latest <= tolerated {
 		return e.load(now)
 	}
-	// One whose latest answer was quick must get the traffic to bring its average down.
-	slower := max(min(e.expectedLatency(now), e.latest)/rival.expectedLatency(now)/latencyNoise, 1)
-	return e.load(now) * slower * slower
+	slower := max(e.expectedLatency(now)/tolerated, 1)
+	return e.load(now) * math.Pow(slower, 4)
 }
 
 // warmth is the share of its wins that the endpoint takes. It grows linearly

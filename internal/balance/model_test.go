@@ -112,7 +112,7 @@ func TestEqualEndpointsGetEqualShares(t *testing.T) {
 		m.serve = sometimes(0.02, crawls)
 		got := m.run(time.Duration(300 * float64(endpoints) / rate * float64(time.Second)))
 		for _, address := range names(endpoints) {
-			assert.InDelta(t, 300, got[address], 120, address)
+			assert.InDelta(t, 300, got[address], 150, address) // Two slow calls in a row rest one for some seconds.
 		}
 	})
 }
