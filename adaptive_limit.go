@@ -7,17 +7,18 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/brace-go/brace/internal/adaptive"
+	"github.com/brace-go/brace/internal/overload"
 	"github.com/brace-go/brace/internal/validate"
 )
 
 // AdaptiveLimitConfig configures an [AdaptiveLimit].
 type AdaptiveLimitConfig struct {
-	// Timeout is how long callers wait for an attempt. The limit does not
-	// enforce it, but keeps answers within it, or within callers' deadlines if those
-	// are shorter. Default 5 s; in [New], the time that an attempt gets.
+	// Timeout is how long callers wait for an attempt. The limit does not enforce
+	// it, but keeps answers within it, and lets a call wait for at most as long.
+	// Default 5 s; in [New], the time that an attempt gets.
 	Timeout time.Duration `json:"timeout" yaml:"timeout"`
-	// ObserveOnly reports each call that it would refuse, but lets all pass.
+	// ObserveOnly reports each call that it would refuse, but lets all pass at once.
+	// It cannot then test for a queue, so it reports little until calls time out.
 	ObserveOnly bool `json:"observe_only" yaml:"observe_only"`
 	// Disabled passes every call straight through.
 	Disabled bool `json:"disabled" yaml:"disabled"`
@@ -30,28 +31,37 @@ func (c AdaptiveLimitConfig) Validate() error {
 	return check.TimeLimit("AdaptiveLimitConfig.Timeout", c.Timeout)
 }
 
-// AdaptiveLimit is a bulkhead that finds its own size. It limits nothing until most
-// calls have become slow, and then holds the dependency at its capacity.
+// AdaptiveLimit is an adaptive concurrency limit that sheds load: a bulkhead that
+// finds its own size. It limits nothing until most calls have become slow. It then
+// tests whether fewer calls in flight make them quicker, and if so holds the
+// dependency at its capacity, at about one and a half times its own latency.
 //
-// Until the limit proves to be needed, it only delays calls, up to 10,000 of them,
-// and lets those pass that cannot wait; so a pause costs no call. After that, eight
-// may wait and the rest are refused at once. An attempt waits at most three
-// Timeouts, and only while its deadline leaves it a whole Timeout.
+// Calls over the limit wait, by [Priority] and then by tenant in turn. A call waits
+// for at most one Timeout over all its attempts, and only while its deadline leaves
+// it twice the recent latency. A [Patient] call waits for as long as it takes. Up to
+// 10,000 others may wait. While calls keep coming faster than they can be served,
+// the newest go first, and the lowest priority waits for only four usual latencies.
+//
+// A call that can wait no longer is refused only if there is evidence of overload,
+// so a pause or a dependency that has merely become slower costs no call. A hedge
+// never waits. A breaker's probe passes the limit, and so does a call nested in one
+// that holds a permit, one at a time.
 type AdaptiveLimit struct {
-	cfg   AdaptiveLimitConfig
-	limit *adaptive.Limit
+	cfg     AdaptiveLimitConfig
+	limiter *overload.Limiter
 }
 
 // NewAdaptiveLimit returns an adaptive concurrency limit. It panics if cfg is not valid.
 func NewAdaptiveLimit(cfg AdaptiveLimitConfig) *AdaptiveLimit {
 	validate.Must(cfg.Validate())
-	timeout := cmp.Or(cfg.Timeout, defaultTimeout)
-	return &AdaptiveLimit{cfg: cfg, limit: adaptive.New(timeout, cmp.Or(cfg.fairTime, fairTimeOf(timeout)))}
+	cfg = cfg.withDefaults()
+	return &AdaptiveLimit{cfg, overload.NewLimiter(cfg.Timeout)}
 }
 
-// Do runs fn, or fails with [ErrOverloaded].
-func (l *AdaptiveLimit) Do(ctx context.Context, fn func(context.Context) error) error {
-	return do(ctx, l, fn)
+func (c AdaptiveLimitConfig) withDefaults() AdaptiveLimitConfig {
+	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
+	c.fairTime = cmp.Or(c.fairTime, fairTimeOf(c.Timeout))
+	return c
 }
 
 // with returns a limit of new settings that shares what l has learned. l may be nil.
@@ -59,7 +69,14 @@ func (l *AdaptiveLimit) with(cfg AdaptiveLimitConfig) *AdaptiveLimit {
 	if l == nil {
 		return NewAdaptiveLimit(cfg)
 	}
-	return &AdaptiveLimit{cfg, l.limit}
+	cfg = cfg.withDefaults()
+	l.limiter.SetTimeout(cfg.Timeout)
+	return &AdaptiveLimit{cfg, l.limiter}
+}
+
+// Do runs fn, or fails with [ErrOverloaded].
+func (l *AdaptiveLimit) Do(ctx context.Context, fn func(context.Context) error) error {
+	return do(ctx, l, fn)
 }
 
 func (l *AdaptiveLimit) run(ctx context.Context, c call) (trace, error) {
@@ -70,85 +87,102 @@ func (l *AdaptiveLimit) run(ctx context.Context, c call) (trace, error) {
 }
 
 type limitPermit struct {
-	ticket adaptive.Ticket
-	held   *place
+	overload.Permit
+	loan *loan // set while there is a limit
 }
 
-func (l *AdaptiveLimit) admit(ctx context.Context, a attempt) (p limitPermit, result admission) {
-	var ok bool
-	var borrowed *place
-	if p.ticket, ok = l.limit.Acquire(a.repeat); !ok {
-		switch callers, _ := ctx.Value(placeIn{l.limit}).(*place); {
-		case a.hedge:
-		case callers.borrow(): // A nested call might wait for that very place.
-			p.ticket, ok, borrowed = l.limit.Pass(a.repeat), true, callers
-		case !callers.held() && a.probing:
-			p.ticket, ok = l.limit.Pass(a.repeat), true
-		case l.cfg.ObserveOnly:
-			p.ticket, ok = l.limit.PassInGrace(a.repeat)
-		default:
-			result.waited, ok = a.wait(ctx, forever, func(ctx context.Context) (ok bool) {
-				p.ticket, ok = l.limit.Wait(ctx, a.repeat)
-				return ok
-			})
-		}
+func (l *AdaptiveLimit) admit(ctx context.Context, a attempt) (limitPermit, admission) {
+	p, ok := l.limiter.TryAcquire(repeats(a))
+	if ok && !p.Limited {
+		return limitPermit{Permit: p}, admission{}
+	}
+
+	var waited time.Duration
+	own := new(loan)
+	switch callers, _ := ctx.Value(loanKey{l.limiter}).(*loan); {
+	case ok, a.hedge:
+	case callers.take(): // It might otherwise wait for its caller's own permit.
+		p, ok, own.from = l.limiter.Force(repeats(a)), true, callers
+	case a.probing && !callers.open():
+		p, ok = l.limiter.Force(repeats(a)), true
+	default:
+		p, waited, ok = l.wait(ctx, a)
 	}
 	if !ok {
-		result.refusal = &Error{Reason: ErrOverloaded, Err: ctx.Err()}
-	} else if p.ticket.Limited() || borrowed != nil {
-		p.held = &place{borrowed: borrowed}
-		result.ctx = context.WithValue(ctx, placeIn{l.limit}, p.held)
+		return limitPermit{}, admission{refusal: &Error{Reason: ErrOverloaded, Err: ended(ctx)}, waited: waited}
 	}
-	return p, result
+	return limitPermit{p, own}, admission{waited: waited, ctx: context.WithValue(ctx, loanKey{l.limiter}, own)}
 }
 
-func (l *AdaptiveLimit) settle(ctx context.Context, p limitPermit, o outcome) lease {
-	if p.held != nil {
-		p.held.leave()
+func (l *AdaptiveLimit) wait(ctx context.Context, a attempt) (p overload.Permit, waited time.Duration, ok bool) {
+	if !l.cfg.ObserveOnly {
+		limit := l.limiter.MayWait(int8(a.priority), l.cfg.Timeout-a.waited, timeLeft(ctx))
+		waited, ok = a.wait(ctx, a.mayWait(ctx, limit), func(ctx context.Context) (ok bool) {
+			p, ok = l.limiter.Wait(ctx, a.class(), repeats(a))
+			return ok
+		})
 	}
-	l.limit.Release(ctx, p.ticket, resultOf(ctx, o.err))
+	if !ok && ended(ctx) == nil && a.passed.revoked(ctx, a.scope) == nil {
+		p, ok = l.limiter.Overflow(waited, repeats(a))
+	}
+	return p, waited, ok
+}
+
+// repeats leaves out a patient call, whose retry may be the only way to an answer.
+func repeats(a attempt) bool { return a.repeat && !a.patient }
+
+func (l *AdaptiveLimit) settle(ctx context.Context, p limitPermit, o outcome) lease {
+	if p.loan != nil {
+		p.loan.end()
+	}
+	result, atLeast := overload.Answered, time.Duration(0)
+	if o.err != nil {
+		result, atLeast = l.judge(ctx, o.err)
+	}
+	l.limiter.Release(p.Permit, result, atLeast)
 	return nil
+}
+
+// judge tells what an attempt's error says about the load. A timeout counts only
+// if the attempt ran for atLeast.
+func (l *AdaptiveLimit) judge(ctx context.Context, err error) (_ overload.Outcome, atLeast time.Duration) {
+	switch outcome := VerdictOf(err).Outcome; {
+	case outcome == Success:
+		return overload.Answered, 0
+	case outcome == Neutral, errors.Is(ctx.Err(), context.Canceled):
+		return overload.Abandoned, 0
+	case errors.Is(err, ErrTimeout):
+		return overload.TimedOut, 0
+	case ended(ctx) != nil: // Impatient callers must not get others refused.
+		return overload.TimedOut, l.cfg.fairTime
+	default: // A failure that comes this late is probably the client's own timeout.
+		return overload.TimedOut, l.cfg.Timeout - l.cfg.Timeout/10
+	}
 }
 
 func (l *AdaptiveLimit) observesOnly() bool { return l.cfg.ObserveOnly }
 func (l *AdaptiveLimit) describe(s *Stats)  { s.AdaptiveLimit = l.Usage() }
 
-// A place is what a call holds in a limit. It can lend it to one nested call at a time.
-type place struct {
-	lent, left atomic.Bool
-	borrowed   *place
-}
-
-type placeIn struct{ limit *adaptive.Limit }
-
-func (p *place) held() bool   { return p != nil && !p.left.Load() }
-func (p *place) borrow() bool { return p.held() && !p.lent.Swap(true) }
-
-func (p *place) leave() {
-	p.left.Store(true)
-	if p.borrowed != nil {
-		p.borrowed.lent.Store(false)
-	}
-}
-
-// resultOf tells what an attempt's error says about the dependency's load.
-func resultOf(ctx context.Context, err error) adaptive.Result {
-	switch outcome := VerdictOf(err).Outcome; {
-	case outcome == Success:
-		return adaptive.Answered
-	case outcome == Neutral, errors.Is(ctx.Err(), context.Canceled):
-		return adaptive.Abandoned
-	case errors.Is(err, ErrTimeout):
-		return adaptive.TimedOut
-	case ended(ctx) != nil:
-		return adaptive.Expired
-	default:
-		return adaptive.Failed
-	}
-}
-
 // Usage returns the calls in flight and waiting, and the limit while there is one.
 func (l *AdaptiveLimit) Usage() Usage {
-	inFlight, waiting, limit := l.limit.Usage()
+	inFlight, waiting, limit := l.limiter.Usage()
 	return Usage{InUse: inFlight, Waiting: waiting, Limit: limit}
+}
+
+// A loan lets a call that holds a permit lend it to one nested call at a time.
+type loan struct {
+	taken, over atomic.Bool
+	from        *loan // set if the permit is itself borrowed
+}
+
+type loanKey struct{ limiter *overload.Limiter }
+
+func (n *loan) open() bool { return n != nil && !n.over.Load() }
+func (n *loan) take() bool { return n.open() && !n.taken.Swap(true) }
+
+func (n *loan) end() {
+	n.over.Store(true)
+	if n.from != nil {
+		n.from.taken.Store(false)
+	}
 }

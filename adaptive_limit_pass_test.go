@@ -48,15 +48,21 @@ func TestABreakersProbeDoesNotWaitAtTheLimit(t *testing.T) {
 	})
 }
 
-// sentOfBurst makes calls that hang, all with ctx, and counts the attempts that p let through.
+// sentOfBurst makes calls that hang, all with ctx, and counts the attempts that p let through at once.
 func sentOfBurst(ctx context.Context, p brace.Policy, calls int) int64 {
 	inherit := brace.PolicyFunc(func(_ context.Context, fn callee) error { return p.Do(ctx, fn) })
 	var sent atomic.Int64
-	burst(inherit, calls, func(ctx context.Context) error { sent.Add(1); return hang(ctx) })
+	began := time.Now()
+	burst(inherit, calls, func(ctx context.Context) error {
+		if time.Since(began) == 0 {
+			sent.Add(1)
+		}
+		return hang(ctx)
+	})
 	return sent.Load()
 }
 
-func TestAPlaceIsLentToOneNestedCallAndOnlyWhileItIsHeld(t *testing.T) {
+func TestAPermitIsLentToOneNestedCallAndOnlyWhileItIsHeld(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, p := limited(brace.AdaptiveLimitConfig{})
 		burst(p, 20, hang)
@@ -67,11 +73,12 @@ func TestAPlaceIsLentToOneNestedCallAndOnlyWhileItIsHeld(t *testing.T) {
 			afterwards = func() int64 { return fanOut(ctx) }
 			return hang(ctx)
 		})
-		assert.EqualValues(t, 1, afterwards(), "the one place of a stall")
+		time.Sleep(time.Second)
+		assert.EqualValues(t, 1, afterwards(), "the one permit of a stall")
 	})
 }
 
-func TestAProbeLendsItsPlaceToOneNestedCallToo(t *testing.T) {
+func TestAProbeLendsItsPermitToOneNestedCallToo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDependency(t, brace.Config{Timeout: time.Second, Breaker: brace.BreakerConfig{ConsecutiveFailures: 5, OpenFor: 100 * ms}})
 		burst(d, 20, hang)

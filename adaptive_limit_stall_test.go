@@ -1,6 +1,7 @@
 package brace_test
 
 import (
+	"context"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,9 +17,9 @@ func TestAdaptiveLimitAdmitsAFewCallsInAStallAndRecovers(t *testing.T) {
 		l, p := limited(brace.AdaptiveLimitConfig{})
 		var stall, after offerLoad
 		stall.run(p, 100, 10, each(hang))
-		assert.Greater(t, stall.refused.Load(), int64(850))
 		assert.Equal(t, 1, l.Usage().Limit)
 		stall.Wait()
+		assert.Greater(t, stall.refused.Load(), int64(850))
 
 		after.run(p, 100, 5, each(taking(5*ms, nil)))
 		after.Wait()
@@ -62,7 +63,8 @@ func TestAdaptiveLimitForgetsAStallAfterAQuietSpell(t *testing.T) {
 		stall.Wait()
 		require.Equal(t, 1, l.Usage().Limit)
 
-		time.Sleep(31 * time.Second)
+		time.Sleep(7 * time.Second)
+		assert.Zero(t, l.Usage().Limit)
 		assert.EqualValues(t, 100, burst(p, 100, taking(20*ms, nil)))
 	})
 }
@@ -113,11 +115,11 @@ func TestRetriesDoNotWaitOnceNothingIsInFlight(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDependency(t, brace.Config{Timeout: time.Second})
 		took, _ := timed(func() error { burst(d, 6, hang); return nil })
-		assert.Less(t, took, 3500*ms, "the first attempts, and two retries in turn")
+		assert.Less(t, took, 3500*ms, "the first attempts, and two retries")
 	})
 }
 
-func TestAStallAtAHighRateLeavesOnePlace(t *testing.T) {
+func TestAStallAtAHighRateLeavesOnePermit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, p := limited(brace.AdaptiveLimitConfig{})
 		burst(p, 1000, hang)
@@ -126,22 +128,24 @@ func TestAStallAtAHighRateLeavesOnePlace(t *testing.T) {
 			load.call(p, hang)
 		}
 		synctest.Wait()
-		assert.Equal(t, brace.Usage{InUse: 1, Limit: 1}, l.Usage())
+		assert.Equal(t, brace.Usage{InUse: 1, Waiting: 49, Limit: 1}, l.Usage())
 		load.Wait()
 	})
 }
 
 // stuck returns a limit that is full of calls that ignore their context.
 func stuck(t *testing.T) brace.Policy {
+	_, p := stalled()
+	finish := inFlight(t.Context(), p)
+	t.Cleanup(func() { _ = finish(nil) })
+	return p
+}
+
+// stalled returns a limit of one call, with none in flight.
+func stalled() (*brace.AdaptiveLimit, brace.Policy) {
 	l, p := limited(brace.AdaptiveLimitConfig{})
 	burst(p, 20, hang)
-	repeat(t.Context(), 1, p, fail) // ends the stall, but not the limit
-	require.Positive(t, l.Usage().Limit)
-	for l.Usage().InUse < l.Usage().Limit {
-		finish := inFlight(t.Context(), p)
-		t.Cleanup(func() { _ = finish(nil) })
-	}
-	return p
+	return l, p
 }
 
 func TestAWaiterIsNotRefusedForCallsThatAreStuck(t *testing.T) {
@@ -153,12 +157,34 @@ func TestAWaiterIsNotRefusedForCallsThatAreStuck(t *testing.T) {
 func TestAWaiterThatGivesUpLeavesTheWayPastStuckCallsToTheNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := stuck(t)
-		assert.ErrorIs(t, p.Do(cancelledAfter(t, 1200*ms), succeed), brace.ErrOverloaded)
+		assert.ErrorIs(t, p.Do(cancelledAfter(t, 900*ms), succeed), brace.ErrOverloaded)
+		time.Sleep(100 * ms)
 		assert.NoError(t, p.Do(within(t, 500*ms), succeed))
 	})
 }
 
-func TestAFewHungCallsAtAHighRateDoNotEndTheGrace(t *testing.T) {
+func TestAPatientCallGetsPastStuckCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := stuck(t)
+		took, err := timed(func() error { return p.Do(brace.Patient(t.Context()), succeed) })
+		require.NoError(t, err)
+		assert.Equal(t, time.Second, took)
+	})
+}
+
+func TestAPatientCallIsNotHeldBackForItsOwnTimeouts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, began := newDependency(t, brace.Config{Timeout: time.Second}), time.Now()
+		assert.NoError(t, d.Do(brace.Patient(t.Context()), func(ctx context.Context) error {
+			if time.Since(began) < 2*time.Minute {
+				return hang(ctx)
+			}
+			return nil
+		}))
+	})
+}
+
+func TestAFewHungCallsAtAHighRateGetNoneRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDependency(t, brace.Config{Timeout: time.Second})
 		var load offerLoad

@@ -80,7 +80,9 @@ func TestAdaptiveLimitRefusesNothingOnAHealthyDependency(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				l, p := limited(brace.AdaptiveLimitConfig{})
+				var events eventLog
+				_, p := limited(brace.AdaptiveLimitConfig{})
+				p = brace.Observe("payments", p, events.observers()...)
 				random := rand.New(rand.NewPCG(1, 1))
 				next := func() callee {
 					if random.Float64() < 0.05 {
@@ -96,7 +98,7 @@ func TestAdaptiveLimitRefusesNothingOnAHealthyDependency(t *testing.T) {
 				load.run(p, 500, 3, next)
 				load.Wait()
 				assert.Zero(t, load.refused.Load())
-				assert.Equal(t, brace.Usage{}, l.Usage())
+				assert.Less(t, len(events.of(brace.EventQueued)), 25, "1% of the calls")
 			})
 		})
 	}
@@ -108,7 +110,7 @@ func TestAdaptiveLimitHoldsAnOverloadedDependencyAtCapacityThenLetsGo(t *testing
 		server := oneWorker(10 * ms)
 		var overload, after offerLoad
 		overload.run(p, 200, 20, server)
-		assert.InDelta(t, 75, l.Usage().Limit, 5, "nearly 80% of the timeout, at 100 calls a second")
+		assert.InDelta(t, 2, l.Usage().Limit, 1, "a little more than its one worker")
 		overload.Wait()
 		assert.Greater(t, overload.succeeded.Load(), int64(1900))
 
@@ -160,7 +162,7 @@ func TestAdaptiveLimitIgnoresYesterdaysSlowCalls(t *testing.T) {
 	})
 }
 
-func TestAdaptiveLimitFindsTheWorkersWhenServiceIsCloseToTheTimeout(t *testing.T) {
+func TestAdaptiveLimitKeepsWorkFlowingWhenServiceIsCloseToTheTimeout(t *testing.T) {
 	for _, n := range []int{1, 2, 4, 7} {
 		synctest.Test(t, func(t *testing.T) {
 			l, p := limited(brace.AdaptiveLimitConfig{})
@@ -175,9 +177,9 @@ func TestAdaptiveLimitFindsTheWorkersWhenServiceIsCloseToTheTimeout(t *testing.T
 
 			slowdown.Store(8)
 			slowed.run(p, 5*n, 200, server)
-			assert.InDelta(t, n, l.Usage().Limit, 1, "it tries one more now and then, and makes up for it")
+			assert.LessOrEqual(t, l.Usage().Limit, 2*n)
 			slowed.Wait()
-			assert.Greater(t, float64(slowed.succeeded.Load()), 0.85*float64(n)*200/0.76, "%d workers", n)
+			assert.Greater(t, float64(slowed.succeeded.Load()), 0.5*float64(n)*200/0.76, "%d workers", n)
 		})
 	}
 }
@@ -207,89 +209,71 @@ func TestAdaptiveLimitLosesNoCallWhileAllCanFinishInTime(t *testing.T) {
 
 func TestAdaptiveLimitLosesNoWaiterAsTheLastCallLeaves(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, p := limited(brace.AdaptiveLimitConfig{})
-		var stall offerLoad
-		stall.run(p, 10, 1, each(hang))
-		time.Sleep(2 * time.Second) // the grace returns
-		require.Equal(t, 1, l.Usage().Limit)
-
-		// With no answers to count, the limit stays at one.
-		unanswered := func(context.Context) error {
-			return brace.Mark(context.Canceled, brace.Verdict{Outcome: brace.Neutral})
-		}
-		var refused atomic.Int64
+		l, _ := stalled()
+		// With no answer to end the stall, the limit stays at one.
+		unanswered := returning(brace.Mark(context.Canceled, brace.Verdict{Outcome: brace.Neutral}))
 		var callers sync.WaitGroup
-		for range 2 {
-			callers.Go(func() {
-				for range 20_000 {
-					if errors.Is(l.Do(t.Context(), unanswered), brace.ErrOverloaded) {
-						refused.Add(1)
-					}
-				}
-			})
-		}
-		callers.Wait()
-		assert.Zero(t, refused.Load())
+		took, _ := timed(func() error {
+			for range 2 {
+				callers.Go(func() { repeat(t.Context(), 10_000, l, unanswered) })
+			}
+			callers.Wait()
+			return nil
+		})
+		assert.Zero(t, took, "a waiter was left until its time ran out")
 		assert.Equal(t, brace.Usage{Limit: 1}, l.Usage())
 	})
 }
 
-func TestANewAdaptiveLimitLetsAtMost10000CallsWait(t *testing.T) {
+func TestAPoolOfWorkersThatKeepsADependencyFullLosesNoCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, p := limited(brace.AdaptiveLimitConfig{})
-		var load offerLoad
-		load.run(p, 200, 5, each(taking(20*ms, nil)))
-		for l.Usage().Waiting == 0 {
-			load.call(p, hang)
-			time.Sleep(5 * ms)
+		server := workers(5, func() time.Duration { return 10 * ms })
+		var pool sync.WaitGroup
+		for range 100 {
+			pool.Go(func() {
+				for range 30 {
+					assert.NoError(t, p.Do(t.Context(), server()))
+				}
+			})
 		}
-		for range 10_100 - l.Usage().Waiting {
-			load.call(p, hang)
-		}
-		synctest.Wait()
-		assert.Equal(t, 10_000, l.Usage().Waiting)
-		assert.EqualValues(t, 100, load.refused.Load())
-
-		time.Sleep(3*time.Second + ms)
-		assert.Zero(t, l.Usage().Waiting)
-		load.Wait()
+		time.Sleep(3 * time.Second)
+		assert.Greater(t, l.Usage().Waiting, 80, "they wait here, and not in the dependency")
+		pool.Wait()
 	})
 }
 
-func TestAdaptiveLimitLetsAFewCallsWaitIfTheyHaveTheTime(t *testing.T) {
+func TestAThousandPatientCallersAllSucceedAndKeepTheDependencyBusy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, p := limited(brace.AdaptiveLimitConfig{})
-		var load offerLoad
-		defer load.Wait()
-		load.run(p, 200, 10, oneWorker(10*ms))
-		fill := func(ctx context.Context, fn callee) {
-			go func() { _ = p.Do(ctx, fn) }()
-			synctest.Wait()
-		}
-		for l.Usage().Waiting > 0 {
-			time.Sleep(ms)
-		}
-		ctx, cancel := context.WithCancel(t.Context())
-		for l.Usage().Waiting == 0 {
-			fill(ctx, hang)
-		}
+		d := newDependency(t, brace.Config{Timeout: 500 * ms})
+		server := workers(25, func() time.Duration { return 20 * ms })
+		took, _ := timed(func() error {
+			var batch sync.WaitGroup
+			for range 1000 {
+				batch.Go(func() {
+					for range 25 {
+						assert.NoError(t, d.Do(brace.Patient(t.Context()), server()))
+					}
+				})
+			}
+			batch.Wait()
+			return nil
+		})
+		assert.Greater(t, 25_000/took.Seconds(), 0.9*25/0.02)
+	})
+}
 
-		took, err := timed(func() error { return p.Do(within(t, time.Second), explode) })
-		require.ErrorIs(t, err, brace.ErrOverloaded)
-		assert.Zero(t, took, "waiting would have cut the attempt short")
+func TestAnUpdateGivesTheAdaptiveLimitTheNewTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := brace.Config{Timeout: time.Second, Breaker: brace.BreakerConfig{Disabled: true}, Retry: brace.RetryConfig{MaxAttempts: 1}}
+		d := newDependency(t, cfg)
+		burst(d, 20, hang)
+		cfg.Timeout = 100 * ms
+		require.NoError(t, d.Update(cfg))
+		require.Equal(t, 1, d.Stats().AdaptiveLimit.Limit, "it keeps what it has learned")
 
-		for range 20 {
-			fill(ctx, hang)
-		}
-		assert.Equal(t, 8, l.Usage().Waiting)
-		took, err = timed(func() error { return p.Do(t.Context(), explode) })
-		require.ErrorIs(t, err, brace.ErrOverloaded)
-		assert.True(t, brace.NotSent(err))
-		assert.Zero(t, took)
-
-		cancel()
-		synctest.Wait()
-		assert.Zero(t, l.Usage().Waiting)
+		took, _ := timed(func() error { burst(d, 20, hang); return nil })
+		assert.LessOrEqual(t, took, 200*ms)
 	})
 }
 

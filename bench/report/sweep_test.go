@@ -28,7 +28,7 @@ type tally []float64
 func (ta tally) String() string {
 	met := 0
 	for _, goodput := range ta {
-		if goodput >= scenario.MinGoodput {
+		if goodput >= 0.95 {
 			met++
 		}
 	}
@@ -60,7 +60,7 @@ func sweep(t *testing.T, name string, all []scenario.Scenario) {
 		if runs.Load() <= s.Fault.MaxLoad() {
 			f.loadMet++
 		}
-		if runs.Goodput() < scenario.MinGoodput || runs.Load() > s.Fault.MaxLoad() {
+		if runs.Goodput() < s.MinGoodput() || runs.Load() > s.Fault.MaxLoad() {
 			misses.row(fault, count(s.Rate), s.Service.String(), s.Timeout.String(), strconv.Itoa(s.Workers()),
 				percent(runs.Goodput()), ratio(runs.Load()), percent(scenario.Try(t, s, scenario.Informed(s.Point)).Goodput()))
 		}

@@ -3,6 +3,7 @@ package scenario
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -10,6 +11,7 @@ import (
 	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
 	"github.com/failsafe-go/failsafe-go/budget"
 	"github.com/failsafe-go/failsafe-go/circuitbreaker"
+	"github.com/failsafe-go/failsafe-go/priority"
 	"github.com/failsafe-go/failsafe-go/retrypolicy"
 	"github.com/failsafe-go/failsafe-go/timeout"
 	"github.com/sony/gobreaker/v2"
@@ -59,13 +61,13 @@ func newBrace(cfg brace.Config) brace.Policy {
 }
 
 // Informed is a yardstick, not a client that anyone can have: it is told how many
-// workers p has, and never sends more calls than that. Calls wait for a place as
-// they do at brace's settled limit.
+// workers p has, and never sends more calls than that. Calls wait for a permit for
+// at most one timeout, as they do at brace's limit.
 func Informed(p Point) Client {
 	return Client{"told the workers", func(d time.Duration) brace.Policy {
 		return brace.Chain(
 			brace.NewRetry(brace.RetryConfig{}),
-			brace.NewBulkhead(brace.BulkheadConfig{MaxConcurrent: p.Workers(), MaxQueue: 8, MaxWait: 3 * d}),
+			brace.NewBulkhead(brace.BulkheadConfig{MaxConcurrent: p.Workers(), MaxQueue: 8, MaxWait: d}),
 			brace.NewTimeout(d),
 		)
 	}}
@@ -115,11 +117,45 @@ func failsafePlain(d time.Duration) brace.Policy {
 // failsafeTuned suits the reference point. Like brace, it neither retries its
 // limiter's refusals nor holds them against the dependency.
 func failsafeTuned(d time.Duration) brace.Policy {
+	return failsafeLimited(d, failsafeLimiter().Build())
+}
+
+// FailsafeFor returns failsafe-go at its best for o: with its priority limiter, which
+// can also track each tenant's usage, where calls have priorities or tenants.
+func FailsafeFor(o Overload) Client {
+	if o.Background == 0 && o.Noisy == 0 {
+		return FailsafeTuned
+	}
+	return Client{FailsafeTuned.Name, func(d time.Duration) brace.Policy {
+		builder := adaptivelimiter.NewPrioritizerBuilder()
+		if o.Noisy > 0 {
+			builder = builder.WithUsageTracker(priority.NewUsageTracker(5*time.Second, 100))
+		}
+		prioritizer := builder.Build()
+		policy := failsafeLimited(d, failsafeLimiter().WithMaxWaitTime(d).BuildPrioritized(prioritizer))
+		// Calls do the calibrating, as a Client has no way to stop a goroutine.
+		born, calibrations := time.Now(), atomic.Int64{}
+		return brace.PolicyFunc(func(ctx context.Context, fn callee) error {
+			if due := int64(time.Since(born) / calibrateEvery); calibrations.Swap(due) != due {
+				prioritizer.Calibrate()
+			}
+			return policy.Do(ctx, fn)
+		})
+	}}
+}
+
+const calibrateEvery = 100 * time.Millisecond
+
+func failsafeLimiter() adaptivelimiter.Builder[any] {
+	return adaptivelimiter.NewBuilder[any]().WithLimits(1, 2000, 200)
+}
+
+func failsafeLimited(d time.Duration, limiter failsafe.Policy[any]) brace.Policy {
 	failed := func(_ any, err error) bool { return err != nil && !errors.Is(err, adaptivelimiter.ErrExceeded) }
 	return withFailsafe(
 		failsafeRetry().AbortOnErrors(adaptivelimiter.ErrExceeded).WithBudget(budget.New()).Build(),
 		failsafeBreaker().HandleIf(failed).WithDelay(2*time.Second).Build(),
-		adaptivelimiter.NewBuilder[any]().WithLimits(1, 2000, 200).Build(),
+		limiter,
 		timeout.New[any](d),
 	)
 }

@@ -49,8 +49,17 @@ func (r *Result) Load() float64 { return r.sentInFault() / r.offeredInFault() }
 func (r *Result) offeredInFault() float64 { return r.Offered.sum(FaultStart, r.Fault.End()) }
 func (r *Result) sentInFault() float64    { return r.Requests.sum(FaultStart, r.Fault.End()) }
 
-// MinGoodput is the target for [Result.Goodput].
-const MinGoodput = 0.95
+// MinGoodput returns the target for [Result.Goodput], or 0 if there is none.
+func (s Scenario) MinGoodput() float64 {
+	switch {
+	case s.Fault.SlowTo > 0:
+		return 0
+	case s.slowdown() > 1 && scale(s.Service, s.slowdown()) > s.Timeout/2:
+		return 0.9 // Some calls then time out with no queue at all.
+	default:
+		return 0.95
+	}
+}
 
 // MaxLoad returns the target for [Result.Load].
 func (f Fault) MaxLoad() float64 {

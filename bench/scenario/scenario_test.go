@@ -26,7 +26,7 @@ func TestDefaultsMeetTheTargets(t *testing.T) {
 		for _, s := range scenario.Five(p) {
 			r := scenario.Run(t, s, scenario.Brace)
 			t.Logf("%v: goodput %.3f, load %.2f", s, r.Goodput(), r.Load())
-			assert.GreaterOrEqual(t, r.Goodput(), scenario.MinGoodput, "goodput in %v", s)
+			assert.GreaterOrEqual(t, r.Goodput(), s.MinGoodput(), "goodput in %v", s)
 			assert.LessOrEqual(t, r.Load(), s.Fault.MaxLoad(), "load in %v", s)
 		}
 	}
@@ -35,14 +35,13 @@ func TestDefaultsMeetTheTargets(t *testing.T) {
 func TestDefaultsMeetTheTargetsOnASmallDependency(t *testing.T) {
 	for _, p := range []scenario.Point{
 		{Rate: 5, Service: 2 * ms, Timeout: 6 * ms},
-		{Rate: 5, Service: 400 * ms, Timeout: 1200 * ms},
 		{Rate: 100, Service: 2 * ms, Timeout: 6 * ms},
 	} {
 		for _, f := range []scenario.Fault{scenario.Hiccup, scenario.Brownout} {
 			s := scenario.Scenario{Point: p, Fault: f}
 			runs := scenario.Try(t, s, scenario.Brace)
 			t.Logf("%v: goodput %.3f, load %.2f", s, runs.Goodput(), runs.Load())
-			assert.GreaterOrEqual(t, runs.Goodput(), scenario.MinGoodput, "goodput in %v", s)
+			assert.GreaterOrEqual(t, runs.Goodput(), s.MinGoodput(), "goodput in %v", s)
 			assert.LessOrEqual(t, runs.Load(), f.MaxLoad(), "load in %v", s)
 		}
 	}

@@ -69,6 +69,11 @@ type line[T any] struct {
 // Len returns how many calls wait.
 func (q *Queue[T]) Len() int { return q.plain.size + q.patient.size }
 
+// HasBelow reports whether a call of lower priority waits that is not patient.
+func (q *Queue[T]) HasBelow(priority int8) bool {
+	return q.plain.size > 0 && q.plain.levels[0].priority < priority
+}
+
 // Push adds a call. If more than room calls that are not patient then wait, or
 // more than [MaxPatient] that are, one is pushed out: perhaps the new one.
 func (q *Queue[T]) Push(c Class, value T, room int) (added, pushedOut *Waiter[T]) {

@@ -1,0 +1,357 @@
+// Package overload is an adaptive concurrency limit. It keeps a dependency busy
+// without letting a queue build up inside it.
+//
+// A [Controller] makes the decisions. It is a state machine that takes the time as
+// an argument. A [Limiter] adds the clock, the lock and the queue of waiting calls.
+//
+// The method is that of TCP's BBR. Calls that have become slow may be queueing, or
+// the dependency may simply be slower, and only an experiment can tell: halve the
+// calls in flight, and see whether the latency falls. Once it stops falling, that is
+// the dependency's own latency. By Little's law, throughput times that latency is
+// how many calls it serves side by side, and the limit is a little more.
+package overload
+
+import (
+	"math"
+	"time"
+)
+
+// A State is what a [Controller] is doing.
+type State uint8
+
+// The states.
+const (
+	Unlimited State = iota // Calls are about as quick as usual.
+	Checking               // They seem slow. It holds the load steady, and measures.
+	Probing                // They are slow. It has halved the load, and measures again.
+	Limiting               // It keeps the load a little above the dependency's capacity.
+	Stalled                // Calls time out and none is answered. It sends one at a time.
+)
+
+// An Outcome is how a call ended.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Abandoned Outcome = iota // It says nothing of the load.
+	Answered
+	Failed // quickly
+	TimedOut
+)
+
+// evidence is how sure the controller is that calls queue inside the dependency.
+type evidence uint8
+
+const (
+	unproven  evidence = iota // No call is refused.
+	suspected                 // Throughput did not rise with the load, so the probe is seen through.
+	proven                    // Latency followed the load, or calls were late.
+)
+
+const (
+	gain     = 1.5  // the limit, over the calls that the dependency serves side by side
+	headroom = 0.75 // the share of their time that calls may take, once some were late
+
+	// Two latencies differ if their ratio is under sameLatency. Halving the load halves
+	// the latency while there is a queue, which with noise is a ratio under halved.
+	sameLatency = 0.8
+	halved      = 0.7
+
+	probeEvery  = 32              // rounds, in case the dependency has become quicker
+	calmRounds  = 4               // in which no call waits, before the limit is lifted
+	forgetAfter = 5 * time.Second // without a call
+)
+
+// A Ticket stands for one admitted call.
+type Ticket struct {
+	start  time.Duration
+	load   int32  // calls in flight, this one included
+	round  uint32 // 0 if it belongs to none
+	repeat bool
+}
+
+// A Controller decides how many calls may be in flight. It has no lock. Its zero
+// value is ready once Timeout is set.
+type Controller struct {
+	Timeout time.Duration // how long callers wait for an answer
+
+	state State
+	limit float64
+
+	detector detector
+	round    round
+	backlog  backlog
+	silence  silence
+
+	activeAt time.Duration
+
+	episode
+}
+
+// An episode is what has been learned since the limit came on.
+type episode struct {
+	queueing    evidence
+	throughput  float64       // the most that the dependency has lately given, in calls a second
+	beforeProbe time.Duration // the latency
+	allowed     time.Duration // how long late calls were given; 0 if there were none
+	rounds      int           // since the last probe
+	calm        int           // rounds in a row
+}
+
+// State returns what the controller is doing.
+func (c *Controller) State() State { return c.state }
+
+// Limit returns how many calls may be in flight, or 0 for any number.
+func (c *Controller) Limit() int {
+	switch c.state {
+	case Unlimited:
+		return 0
+	case Stalled:
+		return 1
+	default:
+		return int(max(math.Round(c.limit), 1))
+	}
+}
+
+// HoldsRepeats reports whether retries and hedges should wait for the next answer.
+func (c *Controller) HoldsRepeats() bool { return c.silence.holdsRepeats() }
+
+// Latency returns how long calls have taken lately.
+func (c *Controller) Latency() time.Duration { return c.detector.recent.latency }
+
+// Shedding reports whether calls keep coming faster than they can be served. The
+// newest should then go first, and none should wait for longer than ShortWait, as in
+// CoDel with adaptive LIFO.
+func (c *Controller) Shedding() bool { return c.queueing == proven && c.backlog.standing() }
+
+// ShortWait returns how long a call may wait while the controller is shedding.
+func (c *Controller) ShortWait() time.Duration { return max(shortWait*c.detector.usual, noise) }
+
+// untroubled reports whether a sample of the calls is enough to watch.
+func (c *Controller) untroubled() bool {
+	return c.state == Unlimited && c.detector.score == 0 && c.silence.timeouts == 0
+}
+
+// Observe takes in the time, and how many calls are in flight and waiting.
+func (c *Controller) Observe(now time.Duration, inFlight, waiting int) {
+	switch frozen := c.silence.frozenFor(now); {
+	case now-c.activeAt-forgetAfter > c.Timeout:
+		c.lift()
+	case frozen > c.Timeout && c.state != Stalled: // Nothing enforces the timeout.
+		c.stall(now, frozen)
+	}
+	if c.state != Unlimited && c.state != Stalled {
+		c.backlog.observe(now, c.ShortWait(), inFlight, waiting)
+	}
+}
+
+// Admit notes a call that brings the number in flight to load. A repeat is a retry or a hedge.
+func (c *Controller) Admit(now time.Duration, load int, repeat bool) Ticket {
+	c.activeAt = now
+	c.silence.admitted(now, repeat)
+	t := Ticket{start: now, load: int32(load), repeat: repeat}
+	if c.state == Unlimited || c.state == Stalled || c.round.full {
+		return t
+	}
+	c.round.add(now, load, &c.detector)
+	t.round = c.round.id
+	return t
+}
+
+// Overflow is for a call over the limit that can wait no longer. It reports whether
+// the call may go all the same, which it may until there is evidence of a queue.
+func (c *Controller) Overflow(waited time.Duration) bool {
+	if c.queueing == proven && waited >= c.ShortWait() {
+		c.backlog.growths = standingGrowths // It has stopped growing only because calls give up.
+	}
+	if c.queueing != unproven || c.state == Stalled {
+		return false
+	}
+	if c.state == Probing { // The experiment is not worth a call.
+		c.detector.usual = c.beforeProbe
+		c.enter(Limiting, 2*c.limit)
+	}
+	c.limit++
+	return true
+}
+
+// End notes how the call with ticket t ended, and how many are still in flight.
+func (c *Controller) End(now time.Duration, t Ticket, o Outcome, inFlight int) {
+	s := sample{now - t.start, float64(t.load)}
+	c.activeAt, c.silence.pending = now, 0
+	late := false
+	switch {
+	case o == Answered:
+		c.answered(now, s)
+	case o == Failed:
+		c.silence = silence{since: now}
+	case o == TimedOut && s.latency > c.detector.usual: // An impatient caller shows nothing.
+		late = c.late(s.latency)
+		if c.silence.timedOut(t) {
+			c.stall(now, s.latency)
+		}
+	}
+
+	slow := late || o == Answered && s.latency > c.detector.slow(c.Timeout)
+	if c.state == Unlimited {
+		if slow && c.detector.countSlow(s, inFlight) {
+			c.check(now, float64(inFlight))
+		} else if !slow && o == Answered {
+			c.detector.countQuick()
+		}
+		return
+	}
+	if late {
+		c.allowed = max(c.allowed, s.latency)
+	}
+	if t.round == c.round.id {
+		c.round.ended++
+		if o == Answered || late {
+			c.round.count(s, slow, late)
+		}
+	}
+	if c.round.over(now, max(c.Timeout, c.detector.slow(c.Timeout))) {
+		c.conclude()
+	}
+}
+
+func (c *Controller) answered(now time.Duration, s sample) {
+	c.silence = silence{since: now}
+	c.detector.answered(s)
+	switch {
+	case c.state == Unlimited:
+		c.detector.learn()
+	case c.state == Stalled && c.queueing == proven:
+		c.enter(Probing, c.limit)
+	case c.state == Stalled:
+		c.enter(Checking, c.limit)
+	}
+}
+
+// late reports whether a timeout was a queue's doing, which it was if answers come
+// near to timing out too. Calls that hang while others are as quick as ever are no queue.
+func (c *Controller) late(took time.Duration) bool {
+	recent := c.detector.recent.latency
+	return recent > took/3 && (c.state != Unlimited || recent > scale(c.detector.usual, gain))
+}
+
+func (c *Controller) stall(now, took time.Duration) {
+	recent := c.detector.recent
+	if c.state == Unlimited {
+		c.begin(now, Stalled, gain*recent.load) // It may only have paused.
+		return
+	}
+	c.queueing, c.throughput, c.beforeProbe = proven, recent.throughput(), scale(took, headroom)
+	c.enter(Stalled, min(c.limit, recent.load)/2)
+}
+
+func (c *Controller) check(now time.Duration, load float64) {
+	if load > c.Timeout.Seconds()*c.detector.streak.throughput() {
+		load /= 2 // If this is a queue, more calls at this load would only time out.
+	}
+	c.begin(now, Checking, max(load, c.detector.recent.load))
+}
+
+// conclude acts on a round that is over.
+func (c *Controller) conclude() {
+	if c.round.counted == 0 {
+		c.enter(c.state, c.limit)
+		return
+	}
+	switch m := c.round.mean(); {
+	case c.round.lossy(): // Late calls would have taken longer, so m overstates the throughput.
+		c.queueing, c.throughput = proven, min(m.throughput(), c.detector.recent.throughput())
+		c.probe(sample{scale(c.allowed, headroom), m.load})
+	case c.state == Checking:
+		c.checked(m)
+	case c.state == Probing:
+		c.probed(m)
+	default:
+		c.limited(m)
+	}
+}
+
+func (c *Controller) checked(m sample) {
+	if !c.round.mostlySlow() && c.allowed == 0 {
+		c.lift()
+		return
+	}
+	c.throughput = m.throughput()
+	if c.throughput < gain*c.detector.streak.throughput() {
+		c.queueing = max(c.queueing, suspected)
+	}
+	c.probe(m)
+}
+
+func (c *Controller) probed(m sample) {
+	fell := m.latency < scale(c.beforeProbe, halved)
+	if fell {
+		c.queueing = proven
+	} else if c.queueing == suspected {
+		c.queueing = unproven
+	}
+	c.throughput = max(c.throughput, m.throughput())
+	confirms := c.rounds > 0 && !differ(m.latency, c.detector.usual) // what the last probe found
+	if m.halvable() && fell && !confirms {
+		c.probe(m)
+		return
+	}
+	c.detector.usual, c.rounds = m.latency, 0
+	c.limitTo(0)
+}
+
+func (c *Controller) limited(m sample) {
+	c.rounds, c.calm, c.throughput = c.rounds+1, c.calm+1, m.throughput()
+	c.detector.usual = min(c.detector.usual, m.latency)
+	if c.detector.usual < scale(m.latency, halved) {
+		c.queueing = proven
+	}
+	if c.backlog.waitedAt >= c.round.began {
+		c.calm = 0
+	} else {
+		c.backlog.growths = 0
+	}
+	switch {
+	case c.calm >= calmRounds:
+		c.lift()
+	case m.halvable() && (m.latency > c.detector.slow(c.Timeout) || c.rounds >= probeEvery):
+		c.probe(m)
+	default:
+		// Were the limit to follow a rise in latency down, a dependency that had only
+		// become slower would drive it to one. That is left to a probe.
+		c.limitTo(c.limit)
+	}
+}
+
+func (c *Controller) limitTo(atLeast float64) {
+	limit := max(math.Ceil(gain*c.throughput*c.detector.usual.Seconds()), atLeast)
+	if c.allowed > 0 {
+		limit = min(limit, headroom*c.throughput*c.allowed.Seconds())
+	}
+	c.enter(Limiting, limit)
+}
+
+func (c *Controller) probe(m sample) {
+	c.beforeProbe = m.latency
+	c.enter(Probing, m.load/2)
+}
+
+func (c *Controller) begin(now time.Duration, s State, limit float64) {
+	c.backlog = backlog{waitedAt: now, checkedAt: now, record: int(limit)}
+	c.enter(s, math.Ceil(limit))
+}
+
+func (c *Controller) lift() {
+	c.episode, c.silence = episode{}, silence{since: c.silence.since}
+	c.detector.score, c.detector.mean = 0, max(c.detector.mean, c.detector.usual)
+	c.enter(Unlimited, 0)
+}
+
+// enter starts a round.
+func (c *Controller) enter(s State, limit float64) {
+	c.state, c.limit, c.round = s, limit, round{id: max(c.round.id+1, 1)}
+}
+
+func (s sample) halvable() bool { return math.Round(s.load) > 1 }
+
+func differ(a, b time.Duration) bool { return min(a, b) < scale(max(a, b), sameLatency) }

@@ -1,0 +1,245 @@
+package overload
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/brace-go/brace/internal/queue"
+)
+
+// MaxWaiting is how many calls that are not patient may wait.
+const MaxWaiting = 10_000
+
+const (
+	// Once busyCalls have come within busyTime, only one call in timeEvery is timed.
+	busyCalls = 256
+	busyTime  = 100 * time.Millisecond
+	timeEvery = 17 // a prime, so as not to fall in step with a pattern of calls
+
+	oneAdmission = 1<<32 + 1
+)
+
+// Limiter admits calls as a [Controller] decides, and queues the others. It is safe
+// for concurrent use.
+//
+// Invariant: every permit counts as in flight exactly once, until Release. Calls
+// wait only while there is no room, and busy is set only while nothing is held back,
+// so a call that skips the lock leaves no waiter behind. A waiter leaves the queue
+// once, under the lock: with a permit, pushed out, or by giving up.
+type Limiter struct {
+	born  time.Time
+	calls atomic.Uint64 // admissions in the high half, and calls in flight in the low half
+	busy  atomic.Bool
+
+	mu         sync.Mutex
+	control    Controller
+	waiters    queue.Queue[waiter]
+	held       queue.Queue[waiter] // repeats that wait for an answer as well as for room
+	admittedAt time.Duration
+	countedAt  time.Duration
+	counted    uint32 // the admissions before countedAt
+}
+
+type waiter struct {
+	turn   chan Permit // closed to push it out
+	repeat bool
+}
+
+// A Permit lets one call run.
+type Permit struct {
+	ticket  Ticket // zero if the call is not timed
+	Limited bool   // There was a limit when it was given.
+}
+
+// NewLimiter returns a limiter for calls that are given up after timeout.
+func NewLimiter(timeout time.Duration) *Limiter {
+	return &Limiter{born: time.Now(), control: Controller{Timeout: timeout}}
+}
+
+// SetTimeout changes the timeout, and keeps what has been learned.
+func (l *Limiter) SetTimeout(timeout time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.control.Timeout, l.control.allowed = timeout, min(l.control.allowed, timeout)
+}
+
+// TryAcquire admits a call if there is room. A repeat is a retry or a hedge.
+func (l *Limiter) TryAcquire(repeat bool) (Permit, bool) {
+	if l.busy.Load() {
+		if (l.calls.Add(oneAdmission)>>32)%timeEvery != 0 {
+			return Permit{}, true
+		}
+		l.leave()
+	} else {
+		l.calls.Add(oneAdmission - 1)
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := l.serve()
+	if !l.hasRoom(now) || l.holds(repeat) {
+		return Permit{}, false
+	}
+	return l.admit(now, repeat), true
+}
+
+// Force admits a call whatever the limit.
+func (l *Limiter) Force(repeat bool) Permit {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.admit(time.Since(l.born), repeat)
+}
+
+// Overflow is for a call that found no room, and can wait no longer. It admits the
+// call unless there is evidence that the dependency is overloaded.
+func (l *Limiter) Overflow(waited time.Duration, repeat bool) (Permit, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := time.Since(l.born)
+	if l.holds(repeat) || !l.hasRoom(now) && !l.control.Overflow(waited) {
+		return Permit{}, false
+	}
+	defer l.serve()
+	return l.admit(now, repeat), true
+}
+
+// MayWait returns how long a call should wait, if it could wait for most and has
+// timeLeft until its deadline. Only the lowest priority is shed early.
+func (l *Limiter) MayWait(priority int8, most, timeLeft time.Duration) time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.control.Shedding() && !l.waiters.HasBelow(priority) {
+		most = min(most, l.control.ShortWait())
+	}
+	return min(most, timeLeft-2*l.control.Latency())
+}
+
+// Wait queues a call until it is admitted, it is pushed out or ctx ends.
+func (l *Limiter) Wait(ctx context.Context, class queue.Class, repeat bool) (Permit, bool) {
+	q, w, timeout := l.join(class, repeat)
+	// Nothing else moves a queue that is behind stuck calls.
+	nudge := time.NewTicker(max(timeout, time.Second))
+	defer nudge.Stop()
+	for {
+		select {
+		case p, ok := <-w.Value.turn:
+			return p, ok
+		case <-nudge.C:
+			l.Usage()
+		case <-ctx.Done():
+			if l.giveUp(q, w) {
+				return Permit{}, false
+			}
+			p, ok := <-w.Value.turn // It was answered as ctx ended, and a permit must not be lost.
+			return p, ok
+		}
+	}
+}
+
+func (l *Limiter) join(class queue.Class, repeat bool) (q *queue.Queue[waiter], _ *queue.Waiter[waiter], timeout time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	q = &l.waiters
+	if l.holds(repeat) {
+		q = &l.held
+	}
+	w, pushedOut := q.Push(class, waiter{make(chan Permit, 1), repeat}, MaxWaiting)
+	if pushedOut != nil {
+		close(pushedOut.Value.turn)
+	}
+	l.serve() // Room may have come since TryAcquire.
+	return q, w, l.control.Timeout
+}
+
+func (l *Limiter) giveUp(q *queue.Queue[waiter], w *queue.Waiter[waiter]) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return q.Remove(w)
+}
+
+// Release ends a call. One that timed out in less than atLeast has merely failed.
+func (l *Limiter) Release(p Permit, o Outcome, atLeast time.Duration) {
+	timed := p.ticket.load > 0
+	if !timed {
+		l.leave() // This comes first, so that a limit that comes on now sees the room.
+		if l.busy.Load() {
+			return
+		}
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := time.Since(l.born)
+	if timed {
+		if o == TimedOut && now-p.ticket.start < atLeast {
+			o = Failed
+		}
+		l.leave()
+		l.control.End(now, p.ticket, o, l.inFlight())
+	}
+	l.serveAt(now)
+}
+
+// Usage returns the calls in flight and waiting, and the limit, or 0 for none.
+func (l *Limiter) Usage() (inFlight, waiting, limit int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.serve()
+	return l.inFlight(), l.waiters.Len() + l.held.Len(), l.control.Limit()
+}
+
+// hasRoom finds room for one call in each timeout, so that calls that ignore their
+// context cannot shut the door for good.
+func (l *Limiter) hasRoom(now time.Duration) bool {
+	limit := l.control.Limit()
+	return limit == 0 || l.inFlight() < limit || now-l.admittedAt >= l.control.Timeout
+}
+
+func (l *Limiter) holds(repeat bool) bool { return repeat && l.control.HoldsRepeats() }
+
+func (l *Limiter) admit(now time.Duration, repeat bool) Permit {
+	l.admittedAt = now
+	load := int32(l.calls.Add(1))
+	return Permit{l.control.Admit(now, int(load), repeat), l.control.state != Unlimited}
+}
+
+func (l *Limiter) serve() (now time.Duration) {
+	now = time.Since(l.born)
+	l.serveAt(now)
+	return now
+}
+
+// serveAt brings everything up to date, and hands any room to the waiters.
+func (l *Limiter) serveAt(now time.Duration) {
+	l.control.Observe(now, l.inFlight(), l.waiters.Len())
+	l.updateBusy(now)
+	l.waiters.NewestFirst = l.control.Shedding()
+	for l.waiters.Len() > 0 && l.hasRoom(now) {
+		l.grant(now, l.waiters.Pop().Value)
+	}
+	for l.held.Len() > 0 && l.hasRoom(now) && !l.control.HoldsRepeats() {
+		l.grant(now, l.held.Pop().Value)
+	}
+	for l.held.Len() > 0 && l.inFlight() == 0 {
+		close(l.held.Pop().Value.turn) // No answer is left to wait for.
+	}
+}
+
+func (l *Limiter) grant(now time.Duration, w waiter) { w.turn <- l.admit(now, w.repeat) }
+
+func (l *Limiter) updateBusy(now time.Duration) {
+	admissions := uint32(l.calls.Load() >> 32)
+	was := l.busy.Load()
+	busy := was
+	if expired := now-l.countedAt > busyTime; expired || admissions-l.counted >= busyCalls {
+		busy, l.countedAt, l.counted = !expired, now, admissions
+	}
+	if busy = busy && l.control.untroubled(); busy != was {
+		l.busy.Store(busy)
+	}
+}
+
+func (l *Limiter) inFlight() int { return int(int32(l.calls.Load())) }
+func (l *Limiter) leave()        { l.calls.Add(^uint64(0)) }

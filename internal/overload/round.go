@@ -1,0 +1,64 @@
+package overload
+
+import "time"
+
+const (
+	leastRound   = 8   // calls
+	precision    = 0.1 // of a round's mean, which decides how many more calls it needs
+	longestRound = 6   // latencies, after which it takes no more calls
+
+	// A round is lossy once this many of its calls are late, and this share of them.
+	leastLate = 3
+	lateShare = 0.25
+)
+
+// A round estimates the latency at one limit. It is a cohort: it takes the calls
+// that are admitted one after another, and ends when they all have. Counting
+// answers as they come would favour the quick ones.
+type round struct {
+	id            uint32
+	began, latest time.Duration // its first and last admissions
+	full          bool
+
+	calls, ended        int
+	counted, slow, late int
+	sum                 sample
+}
+
+// add takes a call in. The round is full once its mean will be precise enough, and
+// the load has had time to settle. A high load brings more calls in no more time.
+func (r *round) add(now time.Duration, load int, d *detector) {
+	if r.calls == 0 {
+		r.began = now
+	}
+	r.calls, r.latest = r.calls+1, now
+	errorOfOne := float64(d.spread) / float64(max(d.mean, 1)) / precision
+	enough := float64(r.calls) >= max(errorOfOne*errorOfOne, float64(min(load, 4*leastRound)), leastRound)
+	age := now - r.began
+	r.full = enough && age >= d.usual || age > longestRound*max(d.usual, d.recent.latency)
+}
+
+func (r *round) count(s sample, slow, late bool) {
+	r.counted, r.sum = r.counted+1, r.sum.plus(s)
+	if slow {
+		r.slow++
+	}
+	if late {
+		r.late++
+	}
+}
+
+func (r *round) mostlySlow() bool { return 2*r.slow > r.counted }
+
+func (r *round) lossy() bool {
+	return r.late >= leastLate && float64(r.late) > lateShare*float64(r.calls)
+}
+
+// over does not wait for a call that has run for longer than patience, as it may be stuck.
+func (r *round) over(now, patience time.Duration) bool {
+	return r.lossy() || r.full && (r.ended == r.calls || now-r.latest > patience)
+}
+
+func (r *round) mean() sample {
+	return sample{r.sum.latency / time.Duration(r.counted), r.sum.load / float64(r.counted)}
+}
