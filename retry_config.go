@@ -14,7 +14,7 @@ import (
 type RetryConfig struct {
 	// MaxAttempts counts the first attempt too. Default 3, or 10 after a
 	// [Verdict.Conflict]. With the default budget of [New] it is also 10 for a call
-	// that is throttled while a pace spaces out its attempts.
+	// that is throttled while the [RateLimit] finds that retries get through.
 	MaxAttempts int `json:"max_attempts" yaml:"max_attempts"`
 	// BaseDelay is where the backoff starts. Default 100 ms. With no delay set, a
 	// call that is throttled again, or is [Patient], pauses for about a second if it
@@ -76,7 +76,7 @@ func (c RetryConfig) withDefaults() *RetryConfig {
 }
 
 func (c *RetryConfig) attemptsFor(v Verdict) int {
-	if v.Conflict || v.Throttled && c.pacer.status().PerSecond > 0 {
+	if v.Conflict || v.Throttled && c.pacer.status().RetriesHelp {
 		return c.conflictAttempts
 	}
 	return c.MaxAttempts

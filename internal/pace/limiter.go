@@ -56,7 +56,7 @@ func (l *Limiter) Update(s Settings) {
 		l.settings = s
 		l.known.Shrink(s.Burst)
 		if !s.Learn {
-			l.learner = Learner{sent: l.learner.sent, inFlight: l.learner.inFlight, countdown: countdown{absent: true}}
+			l.learner.episode, l.learner.countdown = episode{}, countdown{absent: true}
 		}
 	})
 }
@@ -122,16 +122,19 @@ func (l *Limiter) Accepted(p Permit, q Quota) {
 
 // A Status is a snapshot of a [Limiter].
 type Status struct {
-	PerSecond  float64 // the lower of the known and the learned pace; 0 for neither
-	Waiting    int
-	RetryAfter time.Duration // the pause that the dependency stated, or else the time to serve the waiters
-	InCharge   bool          // as for [Learner.InCharge]
+	PerSecond   float64 // the lower of the known and the learned pace; 0 for neither
+	Waiting     int
+	RetryAfter  time.Duration // the pause that the dependency stated, or else the time to serve the waiters
+	InCharge    bool          // as for [Learner.InCharge]
+	RetriesHelp bool          // There is a pace, or a retry has been accepted since throttling began.
 }
 
 // Status returns the present state.
 func (l *Limiter) Status() (s Status) {
 	l.change(func(now time.Time) {
-		s = Status{l.perSecond(now), l.waiters.Len(), l.delay(now), l.settings.Learn && l.learner.InCharge()}
+		s = Status{PerSecond: l.perSecond(now), Waiting: l.waiters.Len(), RetryAfter: l.delay(now)}
+		s.InCharge = l.settings.Learn && l.learner.InCharge()
+		s.RetriesHelp = s.InCharge && (l.learner.paced() || l.learner.trial.retryAccepted)
 		if s.PerSecond > 0 {
 			s.RetryAfter += seconds(float64(s.Waiting) / s.PerSecond)
 		}

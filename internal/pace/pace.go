@@ -46,9 +46,10 @@ type Permit struct {
 
 // A Learner paces attempts by the answers to earlier ones. The zero value is ready.
 type Learner struct {
-	sent      int64 // the serial number of the last Permit
-	inFlight  int64 // Permits that have not come back
-	countdown countdown
+	sent            int64 // the serial number of the last Permit
+	inFlight        int64 // Permits that have not come back
+	retriesInFlight int   // among them
+	countdown       countdown
 	episode
 }
 
@@ -108,8 +109,17 @@ func (l *Learner) PerSecond(now time.Time) float64 {
 // InCharge reports whether l slows down in answer to throttling. It does not
 // while it takes the throttled answers for one account's.
 func (l *Learner) InCharge() bool {
-	return l.paced() || l.foreign.sent == 0 && l.stubborn < stubbornDoubt
+	return l.paced() || l.foreign.sent == 0 && !l.suspectsOneAccount()
 }
+
+// suspectsOneAccount discounts stubborn retries while next to nothing is accepted,
+// since under any quota they would then be throttled again.
+func (l *Learner) suspectsOneAccount() bool {
+	return l.netStubborn() >= stubbornDoubt && l.pause.meanRun < 1/tolerance
+}
+
+// netStubborn allows for retries that have been accepted and not yet answered.
+func (l *Learner) netStubborn() int { return l.stubborn - stubbornDoubt*l.retriesInFlight }
 
 // Send records an attempt that Delay allows.
 func (l *Learner) Send(now time.Time, retry bool) Permit {
@@ -120,7 +130,9 @@ func (l *Learner) Send(now time.Time, retry bool) Permit {
 	l.pause.send(now)
 	l.countdown.send(now, l.sent)
 	l.sent++
-	l.inFlight++
+	if l.inFlight++; retry {
+		l.retriesInFlight++
+	}
 	return Permit{l.sent, now, retry}
 }
 
@@ -140,6 +152,9 @@ func (l *Learner) Unsent(p Permit) {
 func (l *Learner) Unanswered(p Permit) {
 	if p.serial > 0 {
 		l.inFlight--
+	}
+	if p.retry {
+		l.retriesInFlight--
 	}
 }
 
@@ -199,11 +214,12 @@ func (l *Learner) measure(now time.Time, p Permit) {
 		l.foreign = sample{}
 	}
 	switch {
-	case l.stubborn >= stubbornDoubt, all.share() <= tolerance:
+	case l.suspectsOneAccount(), all.share() <= tolerance:
 	case l.foreign.sent > 0 && !all.exceeds(l.foreign):
 		l.foreign = l.foreign.plus(all)
 	default:
 		l.rate, l.trial = newRate(now, perSecond), trial{began: now, before: all}
+		l.stubborn = min(l.stubborn, stubbornDoubt-1)
 	}
 }
 
@@ -225,7 +241,7 @@ func (l *Learner) slowDown(now time.Time, p Permit, accepted int64) {
 		// Trials back off exponentially, and take at most a thirtieth of the time.
 		l.retryAt = now.Add(min(max(firstRetrial<<min(l.failedTrials, 4), 30*now.Sub(l.trial.began)), forgetAfter))
 		l.failedTrials++
-	case l.stubborn <= stubbornDoubt, l.stubborn < stubbornProof && l.trial.retryAccepted:
+	case l.netStubborn() <= stubbornDoubt, l.netStubborn() < stubbornProof && l.trial.retryAccepted:
 		return
 	}
 	l.rate, l.round = rate{}, round{}

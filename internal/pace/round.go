@@ -10,7 +10,9 @@ const (
 	minThrottled = 5
 	// It needs this many unless a retry was accepted, which one account's would not be.
 	manyThrottled = 20
-	// It ends when accepted times throttled attempts reach enough: the more the
+	// few attempts are too few to measure by in a short round, or to matter in a long one.
+	few = 3
+	// A round ends when accepted times throttled attempts reach enough: the more the
 	// measuring costs, the rougher a figure will do. Or it ends after longRound.
 	enough     = 200
 	shortRound = 50 * time.Millisecond
@@ -44,6 +46,7 @@ type round struct {
 	after      int64     // the serial number of the last attempt before the round
 
 	answered, throttled, unsent float64 // answered counts those known to be accepted
+	alive                       bool    // Some attempt, perhaps an earlier one, has been accepted since it began.
 	retries                     sample
 }
 
@@ -58,7 +61,7 @@ func (r *round) send(now time.Time, retry bool) {
 }
 
 func (r *round) accepted(p Permit) {
-	if p.serial > r.after {
+	if r.alive = true; p.serial > r.after {
 		r.answered++
 	}
 }
@@ -74,10 +77,11 @@ func (r *round) add(p Permit, disorder float64) (all sample, perSecond float64, 
 		r.retries.throttled++
 	}
 	all, lasted := sample{float64(p.serial-r.after) - r.unsent, r.throttled}, p.sentAt.Sub(r.began)
-	measured := all.accepted() >= 3 && all.accepted()*all.throttled >= enough && lasted >= shortRound ||
+	measured := all.accepted() >= few && all.accepted()*all.throttled >= enough && lasted >= shortRound ||
 		all.accepted() >= 1 && lasted >= longRound
 	// An attempt that has no answer yet may be a throttled one that was overtaken.
-	certain := r.answered > 0 && min(all.accepted()-r.answered, disorder) <= all.accepted()/8
+	doubtful := min(all.accepted()-r.answered, disorder)
+	certain := r.alive && (doubtful <= all.accepted()/8 || doubtful <= few && lasted >= longRound)
 	if !measured || !certain || all.throttled < minThrottled || all.throttled < manyThrottled && r.retries.accepted() < 1 {
 		return sample{}, 0, false
 	}

@@ -43,8 +43,12 @@ func (t *trial) add(accepted int64) {
 // to gather more.
 func (t *trial) failed(r rate) bool {
 	slowdown := r.peak / r.perSecond
-	if t.retryAccepted {
-		return t.against >= patientVerdict || slowdown > 3 && t.against > verdict || slowdown > maxSlowdown
+	switch {
+	case slowdown > maxSlowdown, r.perSecond <= minRate:
+		return true
+	case t.retryAccepted:
+		return t.against >= patientVerdict || slowdown > 3 && t.against > verdict
+	default:
+		return t.against >= verdict || slowdown > 2 && t.against > 0
 	}
-	return t.against >= verdict || (slowdown > 2 || r.perSecond < 2*minRate) && t.against > 0 || slowdown > maxSlowdown
 }
