@@ -15,6 +15,10 @@ import (
 // failing, and after a while lets a probe find out whether it has recovered.
 // When it opens, the calls that it has let through and that still wait in a queue
 // further in are refused too.
+//
+// A probe that is cancelled, panics or is refused further in leaves the probing to
+// the next caller. If a probe calls the same breaker again, that call is refused;
+// the nested calls of later probes pass, or the breaker could never close.
 type Breaker struct {
 	cfg   atomic.Pointer[BreakerConfig]
 	fleet Fleet
@@ -52,20 +56,21 @@ func (b *Breaker) run(ctx context.Context, c call) (trace, error) {
 	case cfg.Disabled:
 		return c.next(ctx)
 	case !c.plain() || !b.settled(p) || p.forced || cfg.SlowCall > 0 || b.outage.Suspected():
-		return b.runWithCare(ctx, c)
+		return b.runSlow(ctx, c)
 	}
 	var start time.Duration
-	if _, ok := ctx.Deadline(); ok {
+	_, timed := ctx.Deadline()
+	if timed = timed || b.outage.WantsLatency(); timed {
 		start = b.now()
 	}
 	if c.at != nil {
 		c.route = c.passing(b) // A queue further in needs to know of the breaker.
 	}
 	t, err := c.next(ctx)
-	if err == nil {
-		p.succeeded(ctx, b.now(), false, true)
+	if err == nil && !timed {
+		p.succeeded(ctx, b.now(), success{complete: true})
 	} else {
-		b.settle(ctx, breakerPermit{phase: p, start: start}, outcome{err: err, waited: t.waited})
+		b.settle(ctx, breakerPermit{phase: p, start: start, timed: timed}, outcome{err: err, waited: t.waited})
 	}
 	return t, err
 }
@@ -75,8 +80,8 @@ func (b *Breaker) settled(p *phase) bool {
 	return p.state == StateClosed && b.fleet == nil && !b.news.waiting.Load()
 }
 
-// runWithCare sends a patient call back to wait if its permit is revoked.
-func (b *Breaker) runWithCare(ctx context.Context, c call) (trace, error) {
+// runSlow sends a patient call back to wait if its permit is revoked.
+func (b *Breaker) runSlow(ctx context.Context, c call) (trace, error) {
 	for {
 		t, err := pass(ctx, c, b)
 		if e := ours(err); e == nil || e.revokedBy != b || !c.scope.patient {
@@ -89,7 +94,8 @@ func (b *Breaker) runWithCare(ctx context.Context, c call) (trace, error) {
 // the call is not counted.
 type breakerPermit struct {
 	phase   *phase
-	start   time.Duration // It is read only if a rule can need it.
+	start   time.Duration
+	timed   bool // The clock is most of the cost, so start is read only if it is needed.
 	witness circuit.Witness
 	probe   *probe
 }
@@ -115,8 +121,8 @@ func (b *Breaker) admitClosed(ctx context.Context, p *phase) (permit breakerPerm
 		return permit
 	}
 	permit.phase = p
-	if _, ok := ctx.Deadline(); ok || b.cfg.Load().SlowCall > 0 {
-		permit.start = b.now()
+	if _, ok := ctx.Deadline(); ok || b.cfg.Load().SlowCall > 0 || b.outage.WantsLatency() {
+		permit.start, permit.timed = b.now(), true
 	}
 	if b.outage.Suspected() {
 		permit.witness = b.outage.Begin(b.now())
@@ -126,12 +132,26 @@ func (b *Breaker) admitClosed(ctx context.Context, p *phase) (permit breakerPerm
 
 func (b *Breaker) admitPatiently(ctx context.Context, a attempt, refusal *Error) (permit breakerPermit, result admission) {
 	waited, ok := a.wait(ctx, a.mayWait(ctx, 0), func(waiting context.Context) bool {
+		waiting, cancel := context.WithCancel(waiting)
+		defer cancel()
+		defer b.onRevoke(func() {
+			if b.phase.Load().forced {
+				cancel()
+			}
+		})()
 		refusal.Err = b.patient.wait(waiting, a.class(), func() bool {
-			permit, result = b.admitNow(ctx, a)
+			if cfg := b.cfg.Load(); cfg.Disabled || cfg.ObserveOnly {
+				permit, result = breakerPermit{}, admission{} // An update has come during the wait.
+			} else {
+				permit, result = b.admitNow(ctx, a)
+			}
 			return result.refusal == nil || b.phase.Load().forced
 		})
 		return refusal.Err == nil
 	})
+	if !errors.Is(refusal.Err, errTooManyWaiting) {
+		refusal.Err = ended(ctx)
+	}
 	if !ok {
 		result = admission{refusal: refusal}
 	}
@@ -156,7 +176,7 @@ func (b *Breaker) admitProbe(ctx context.Context, a attempt, p *phase) (breakerP
 		if unclaim, granted := b.claim(ctx, trial.Lease); granted {
 			s := a.under(ctx)
 			s.probe, s.probing = trial, cfg.Probes == 1
-			return breakerPermit{phase: p, start: b.now(), probe: &probe{trial, unclaim}}, admission{ctx: s}
+			return breakerPermit{phase: p, start: b.now(), timed: true, probe: &probe{trial, unclaim}}, admission{ctx: s}
 		}
 		p.trial.Finish(trial, b.now(), circuit.Undecided)
 	} else if p.trial.AdmitNested(a.probe, !cfg.ObserveOnly) {
@@ -166,6 +186,7 @@ func (b *Breaker) admitProbe(ctx context.Context, a attempt, p *phase) (breakerP
 }
 
 func (b *Breaker) observesOnly() bool { return b.cfg.Load().ObserveOnly }
+func (*Breaker) queueName() string    { return label(ErrBreakerOpen) }
 
 func (b *Breaker) settle(ctx context.Context, permit breakerPermit, o outcome) lease {
 	p, cfg := permit.phase, b.cfg.Load()
@@ -177,6 +198,8 @@ func (b *Breaker) settle(ctx context.Context, permit breakerPermit, o outcome) l
 	outcome, slow := Success, cfg.SlowCall > 0 && took >= cfg.SlowCall
 	if o.err != nil {
 		outcome = judge(ctx, o.err, took-o.waited, cfg.FairTime)
+	} else if permit.timed {
+		b.outage.Answered(took - o.waited)
 	}
 
 	switch {
@@ -185,31 +208,23 @@ func (b *Breaker) settle(ctx context.Context, permit breakerPermit, o outcome) l
 	case outcome == Neutral:
 		b.outage.Abandoned(permit.witness)
 	case outcome == Failure:
-		s := scopeOf(ctx)
-		p.failed(ctx, now, slow, circuit.Failure{
-			Witness: permit.witness, Repeat: s.repeat, TimedOut: unansweredFor(ctx, o.err, took-o.waited),
-		})
+		f := circuit.Failure{Witness: permit.witness, Repeat: scopeOf(ctx).repeat}
+		if e, ok := as[*Error](o.err); ok && e.timedOutAfter > 0 {
+			f.TimedOut = e.timedOutAfter
+		} else if ended(ctx) != nil {
+			f.TimedOut, f.ByCaller = took-o.waited, true
+		}
+		p.failed(ctx, now, slow, f)
 	case o.lasting && !slow && b.doubt.PutsOff():
 		b.outage.Abandoned(permit.witness)
 		return answered{p}
 	case o.lasting:
-		p.succeeded(ctx, now, slow, false)
+		p.succeeded(ctx, now, success{slow: slow})
 		return counted{p}
 	default:
-		p.succeeded(ctx, now, slow, true)
+		p.succeeded(ctx, now, success{slow: slow, complete: true})
 	}
 	return nil
-}
-
-// unansweredFor returns how long an attempt had waited when it timed out, or 0.
-func unansweredFor(ctx context.Context, err error, took time.Duration) time.Duration {
-	if e, ok := as[*Error](err); ok && e.timedOutAfter > 0 {
-		return e.timedOutAfter
-	}
-	if ended(ctx) != nil {
-		return took
-	}
-	return 0
 }
 
 func (b *Breaker) settleProbe(ctx context.Context, permit breakerPermit, now time.Duration, outcome Outcome, slow bool) {
@@ -228,17 +243,21 @@ func (b *Breaker) settleProbe(ctx context.Context, permit breakerPermit, now tim
 	}
 }
 
-// succeeded counts a success in a closed phase. It is not complete if its result
-// is still to be read.
-func (p *phase) succeeded(ctx context.Context, now time.Duration, slow, complete bool) {
+type success struct {
+	slow     bool
+	complete bool // Its result has been read, or there is none to read.
+}
+
+// succeeded counts a success in a closed phase.
+func (p *phase) succeeded(ctx context.Context, now time.Duration, s success) {
 	b := p.breaker
-	if complete {
+	if s.complete {
 		b.doubt.Clear()
 	}
 	if cfg := b.cfg.Load(); cfg.outageOnly {
-		b.outage.Succeeded(now, complete)
-	} else if slow || !p.window.AddQuickly(now) {
-		p.trip(ctx, now, cfg.trips(p.window.Add(now, false, slow)))
+		b.outage.Succeeded(now, s.complete)
+	} else if s.slow || !p.window.AddQuickly(now) {
+		p.trip(ctx, now, cfg.trips(p.window.Add(now, false, s.slow)))
 	}
 }
 
@@ -270,7 +289,7 @@ func (counted) lease()  {}
 
 func (r answered) resultEnded(ctx context.Context, err error) {
 	if err == nil {
-		r.succeeded(ctx, r.breaker.now(), false, true)
+		r.succeeded(ctx, r.breaker.now(), success{complete: true})
 	} else {
 		r.failedLate(ctx, err)
 	}

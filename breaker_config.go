@@ -15,7 +15,8 @@ import (
 // it opens only on an outage, so that one failing shard does not cost the calls to
 // the rest. An outage is at least 10 requests that fail with no success between
 // them, over at least 400 ms; and ten times as many as have lately been failing in
-// a row. Retries do not count as further requests.
+// a row. Retries do not count as further requests. Setting any rule also turns on
+// the default FailureRate, unless DisableFailureRate is set.
 type BreakerConfig struct {
 	// Window is how far back the rules look. Default 10 s.
 	Window time.Duration `json:"window" yaml:"window"`

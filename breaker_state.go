@@ -79,7 +79,8 @@ func (b *Breaker) Reason() string {
 }
 
 // ForceOpen refuses every call until [Breaker.Reset] or [Breaker.ForceClosed].
-// Like them, it acts on this breaker alone, whatever its [Fleet] decides.
+// Like them, it acts on this breaker alone, whatever its [Fleet] decides. A
+// breaker that is Disabled or ObserveOnly still refuses nothing.
 func (b *Breaker) ForceOpen() { b.command(func() *phase { return forced(StateOpen) }) }
 
 // ForceClosed admits every call until [Breaker.Reset] or [Breaker.ForceOpen].

@@ -18,7 +18,7 @@ type call struct {
 // A trace is what an attempt brings back out, beside its error.
 type trace struct {
 	waited time.Duration // in queues
-	keyed  *scope        // where a key was generated, if one was
+	key    *sharedKey    // if one was generated, or may yet be
 	hidden *error        // what a Fallback swallowed
 }
 
@@ -53,12 +53,10 @@ func (s *scope) begin() {
 	if s.key.bound() {
 		s.key.state = keyInherited
 	}
-	if s.madeKey = ""; !s.wrapped.underWay() || s.hold.isKeeping() {
+	if s.sharedKey = nil; !s.wrapped.underWay() || s.hold.isKeeping() {
 		s.own = own{}
 	}
-	if s.patient && s.giveUpAt.IsZero() {
-		s.giveUpAt = time.Now().Add(maxPatience)
-	}
+	s.startPatience()
 }
 
 // start runs a call that has begun in s.
@@ -82,7 +80,7 @@ func (c call) next(ctx context.Context) (trace, error) {
 		return trace{}, c.refuse(ctx, &Error{Reason: err})
 	}
 	if c.scope.wantsRoute {
-		return c.handOver(ctx)
+		return c.carryOn(ctx)
 	}
 	if err := c.fn(ctx); err != nil {
 		return trace{}, c.vet(ctx, err)
@@ -113,9 +111,9 @@ func (c call) in(s *scope) (context.Context, call) {
 	return s, c
 }
 
-// handOver runs an fn that carries the call on: a hedge's race, or the rest of the
+// carryOn runs an fn that carries the call on: a hedge's race, or the rest of the
 // chain around a user's policy.
-func (c call) handOver(ctx context.Context) (t trace, err error) {
+func (c call) carryOn(ctx context.Context) (t trace, err error) {
 	if c.scope.route != c.route {
 		ctx, c = c.in(c.scope.under(ctx))
 		c.scope.route = c.route
@@ -149,9 +147,10 @@ func (c call) vet(ctx context.Context, err error) error {
 		v.NotSent = false
 		return Mark(err, v)
 	}
-	// That a nested call was not sent says nothing of what fn did before it. But
-	// nameless policies that are nested by hand are taken for one call, except under
-	// AtMostOnce, where a wrong guess would repeat a write.
+	// That a nested call was not sent says nothing of what fn did before it. The one
+	// exception is a.Do(ctx, func { return b.Do(ctx, ...) }) where neither is a
+	// Dependency, which is taken for a chain written out by hand. Under AtMostOnce it
+	// is not, since a wrong guess would repeat a write.
 	if !v.NotSent {
 		return err
 	}

@@ -22,7 +22,7 @@ type Config struct {
 	// Name stands for the dependency in errors, events and metrics. Required.
 	Name string `json:"name" yaml:"name"`
 
-	// Timeout bounds one attempt. Default 5 s.
+	// Timeout bounds one attempt; at least 100 µs. Default 5 s.
 	Timeout time.Duration `json:"timeout" yaml:"timeout"`
 	// AdaptiveTimeout, if its Floor is set, shortens Timeout to follow the p99.
 	AdaptiveTimeout AdaptiveTimeoutConfig `json:"adaptive_timeout" yaml:"adaptive_timeout"`
@@ -30,7 +30,7 @@ type Config struct {
 	// limit is then off too, unless Deadline or its own Timeout says what is late.
 	DisableTimeout bool `json:"disable_timeout" yaml:"disable_timeout"`
 
-	// Deadline bounds the whole call. Default: only the caller's context does.
+	// Deadline bounds the whole call; at least 100 µs. Default: only the caller's context does.
 	Deadline time.Duration `json:"deadline" yaml:"deadline"`
 	// Reserve ends a call this long before the caller's own deadline, to leave
 	// time for a fallback. Default 0.

@@ -67,7 +67,8 @@ func (b *Breaker) ownBreaker() *Breaker    { return b }
 // new breaker Window starts empty and a new bulkhead does not count the calls
 // that are already in flight.
 //
-// A zero field returns to its default, as in [New]. But Name, and the fields that
+// A zero field returns to its default, as in [New], so a file must repeat a
+// setting such as SendKeys that was made in code. But Name, and the fields that
 // no file can set, such as Observers, Classify and Retry.Budget, stay as they are
 // if cfg leaves them out. Name and Breaker.Fleet cannot change. A dependency that
 // [Observe] made has no settings to update.
@@ -177,15 +178,15 @@ func (s *standardChain) attemptSteps(d *Dependency, cfg *Config) (steps []step) 
 	}
 	s.limit = s.limit.with(cfg.AdaptiveLimit)
 	add(s.limit)
+	if s.groupCap != nil {
+		add(s.groupCap)
+	}
 	if endpoints != nil {
 		add(visitLayer{endpoints, cfg.Breaker.FairTime})
 	}
 	if !cfg.DisableTimeout {
 		s.timeout = s.timeout.with(cfg.Timeout, cfg.AdaptiveTimeout)
 		add(s.timeout)
-	}
-	if s.groupCap != nil {
-		add(s.groupCap)
 	}
 	add(attemptEdge{cfg.Classify})
 	return steps

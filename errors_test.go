@@ -57,6 +57,7 @@ func TestTheOutermostMarkWinsAndJoinedErrorsAreReadWithCare(t *testing.T) {
 		{fmt.Errorf("a: %w", brace.NoRetry(brace.Permanent(errBoom))), brace.Verdict{Retry: brace.NotRetryable}},
 		{errors.Join(unsent, unsent), brace.Verdict{NotSent: true}},
 		{errors.Join(unsent, errBoom), brace.Verdict{}},
+		{errors.Join(brace.Throttled(errBoom, 0), errBoom), brace.Verdict{Retry: brace.Retryable}},
 		{errors.Join(brace.RetryAfter(errBoom, ms), brace.NoRetry(errBoom)), brace.Verdict{Retry: brace.NotRetryable, RetryAfter: ms}},
 	} {
 		assert.Equal(t, tc.want, brace.VerdictOf(tc.err), "case %d", i)

@@ -22,7 +22,7 @@ const (
 	EventTimeout                           // Attempt ran out of its Duration, or its result did (Duration is then 0): Err
 	EventRefusal                           // fn was not run: Reason, Priority, Err
 	EventWouldRefuse                       // as EventRefusal, but the policy only observes: Reason, Priority
-	EventQueued                            // an attempt goes on after waiting for Duration: Priority
+	EventQueued                            // an attempt goes on after waiting for Duration: Priority, Reason
 	EventStateChange                       // the breaker moved: From, To
 	EventFallback                          // a fallback ran because of Err and Reason: its own Outcome
 	EventHedge                             // a hedge was sent after Duration
@@ -62,6 +62,7 @@ type Event struct {
 	// no_time_left, retries_exhausted, budget_exhausted, pause_too_long,
 	// not_retryable, already_retried, breaker_open, bulkhead_full, overloaded,
 	// rate_limited, key_required, endpoints_down, canceled, deadline_exceeded, or
-	// error for any other. It is empty if there was no error.
+	// error for any other. It is empty if there was no error. In an EventQueued it is what that gate
+	// refuses with, or policy for one of your own, and empty for a bulkhead.
 	Reason string
 }

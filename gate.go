@@ -57,7 +57,7 @@ func pass[P any, G gate[P]](ctx context.Context, c call, g G) (t trace, err erro
 	}(ctx)
 
 	if a.ctx != nil || a.waited > 0 {
-		if ctx, c, err = c.admitted(ctx, a); err != nil {
+		if ctx, c, err = c.admitted(ctx, g, a); err != nil {
 			return trace{waited: a.waited}, err
 		}
 	}
@@ -70,7 +70,7 @@ func pass[P any, G gate[P]](ctx context.Context, c call, g G) (t trace, err erro
 
 // admitted applies an admission. It fails if a gate further out has revoked its
 // permit during the wait.
-func (c call) admitted(ctx context.Context, a admission) (context.Context, call, error) {
+func (c call) admitted(ctx context.Context, g layer, a admission) (context.Context, call, error) {
 	if a.ctx != nil {
 		ctx, c.scope = a.ctx, scopeOf(a.ctx)
 	}
@@ -82,7 +82,11 @@ func (c call) admitted(ctx context.Context, a admission) (context.Context, call,
 	}
 	ctx, c = c.in(c.scope.under(ctx))
 	c.scope.waited += a.waited
-	c.reporter().emit(ctx, Event{Kind: EventQueued, Duration: a.waited, Priority: c.scope.priority})
+	e := Event{Kind: EventQueued, Duration: a.waited, Priority: c.scope.priority}
+	if q, ok := g.(interface{ queueName() string }); ok {
+		e.Reason = q.queueName()
+	}
+	c.reporter().emit(ctx, e)
 	return ctx, c, nil
 }
 

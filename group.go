@@ -128,7 +128,7 @@ func (g *Group) Stats() Stats {
 		}
 	}
 	for _, m := range g.all() {
-		s.Waiting += m.breaker.patient.waiting() + m.standard.retry.patient.waiting() + m.standard.pacer.status().Waiting
+		s.Waiting += m.breaker.patient.waiting() + m.standard.retry.room.waiting() + m.standard.pacer.status().Waiting
 	}
 	if s.Members > 0 && s.OpenMembers == s.Members {
 		s.State = StateOpen

@@ -1,12 +1,14 @@
 package brace
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"strings"
+	"sync"
 
 	"github.com/brace-go/brace/internal/validate"
 )
@@ -24,7 +26,8 @@ func (IdempotencyConfig) Validate() error { return nil }
 
 // Idempotency binds one key to a call, the same on every attempt, wherever it
 // stands in a [Chain]. fn reads the key with [IdempotencyKey] and sends it along.
-// Calls nested inside fn are other operations, and do not inherit it.
+// Calls nested inside fn are other operations, and do not inherit it. A policy of
+// your own sees a generated key only if it stands inside this one.
 type Idempotency struct {
 	require, generate bool // what to do when no key is on offer
 }
@@ -58,28 +61,39 @@ const (
 
 func (k callKey) bound() bool { return k.state == keyBound }
 
+// A sharedKey is the one generated key of a call, whichever attempt first needs it.
+type sharedKey struct {
+	once  sync.Once
+	value string
+}
+
+func (k *sharedKey) get(generate func() string) string {
+	k.once.Do(func() { k.value = generate() })
+	return k.value
+}
+
 func (i *Idempotency) run(ctx context.Context, c call) (trace, error) {
 	var key callKey
+	shared := c.scope.sharedKey
 	switch had := c.scope.key; {
 	case had.bound():
 		return c.next(ctx)
 	case had.state == keyOffered && had.value != "":
 		key = callKey{value: had.value, state: keyBound}
-	case i.require && !c.scope.wrapped.hasKey():
+	case i.require && !c.getsKeyBack():
 		return trace{}, c.refuse(ctx, &Error{Reason: ErrKeyRequired, verdict: Verdict{Retry: NotRetryable}})
 	case i.generate, i.require:
-		if key = (callKey{c.scope.madeKey, keyBound, true}); key.value == "" {
-			key.value = randomKey()
+		if shared == nil {
+			shared = new(sharedKey)
 		}
+		key = callKey{shared.get(randomKey), keyBound, true}
 	case had.value == "":
 		return c.next(ctx)
 	}
 	ctx, c = c.in(c.scope.under(ctx))
 	c.scope.key = key
 	t, err := c.next(ctx)
-	if key.generated && t.keyed == nil {
-		t.keyed = c.scope
-	}
+	t.key = cmp.Or(shared, t.key)
 	return t, err
 }
 

@@ -100,8 +100,8 @@ func Keep(ctx context.Context, free func()) {
 }
 
 // FailResult reports that a result of [Open] or [Hedge] has failed since it was
-// returned: a body stalled, or a stream broke. ctx is the context that fn was
-// given. The failure counts for the breaker and in [Stats], and is an
+// returned: a body stalled, or a stream broke. ctx must be the context that fn was
+// given, so keep that with the result; with the caller's it does nothing. The failure counts for the breaker and in [Stats], and is an
 // [EventLateFailure]. It is never retried.
 //
 // Only the first report counts, and none after release. Nor does an error that is

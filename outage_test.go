@@ -20,7 +20,7 @@ func TestNewsBreakerOpensWithinASecondOfAnOutage(t *testing.T) {
 		for _, perSecond := range []int{100, 2000} {
 			synctest.Test(t, func(t *testing.T) {
 				var log eventLog
-				d := newDependency(t, brace.Config{Timeout: 500 * ms, AdaptiveLimit: brace.AdaptiveLimitConfig{Disabled: true}, Observers: log.observers()})
+				d := newDependency(t, brace.Config{Timeout: 500 * ms, Observers: log.observers()})
 				var load offerLoad
 				defer load.Wait()
 				load.run(d, perSecond, 2, each(taking(20*ms, nil)))
@@ -79,13 +79,14 @@ func TestAnyRuleBringsBackTheFailureRate(t *testing.T) {
 }
 
 // stall opens a result, and reads it until its time is up.
-func stall(ctx context.Context, p brace.Policy) {
+func stall(ctx context.Context, p brace.Policy) (opened bool) {
 	attempt, release, err := brace.Open(ctx, p, ownContext)
 	defer release()
 	if err == nil {
 		<-attempt.Done()
 		brace.FailResult(attempt, &brace.Error{Reason: brace.ErrTimeout})
 	}
+	return err == nil
 }
 
 func TestResultsThatFailLaterCount(t *testing.T) {
@@ -94,14 +95,19 @@ func TestResultsThatFailLaterCount(t *testing.T) {
 			for _, gap := range []time.Duration{0, 100 * ms, 2 * time.Second} {
 				d := newDependency(t, brace.Config{Timeout: time.Second, Breaker: rule, Bulkhead: brace.BulkheadConfig{MaxConcurrent: 99}})
 				var calls sync.WaitGroup
+				var stalled atomic.Uint64
 				for range 40 {
-					calls.Go(func() { stall(t.Context(), wrap(d)) })
+					calls.Go(func() {
+						if stall(t.Context(), wrap(d)) {
+							stalled.Add(1)
+						}
+					})
 					time.Sleep(gap)
 				}
 				calls.Wait()
 				s := d.Stats()
-				assert.Equal(t, s.Attempts, s.Failures, "%+v, %v apart", rule, gap)
-				assert.Equal(t, s.Attempts, s.Timeouts, "%+v, %v apart", rule, gap)
+				assert.Equal(t, stalled.Load(), s.Failures, "%+v, %v apart", rule, gap)
+				assert.Equal(t, stalled.Load(), s.Timeouts, "%+v, %v apart", rule, gap)
 				assert.Positive(t, s.StateChanges, "%+v, %v apart", rule, gap)
 			}
 		}
@@ -169,5 +175,40 @@ func TestASlowListenerHoldsNoCallForLong(t *testing.T) {
 		calls.Wait()
 		assert.Zero(t, slow.Load())
 		assert.Equal(t, brace.StateClosed, told, "every change was delivered")
+	})
+}
+
+func TestTimeoutsThatComeBackTogetherAreNoOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{Timeout: time.Second, AdaptiveLimit: brace.AdaptiveLimitConfig{Disabled: true}})
+		for range 20 {
+			var batch offerLoad
+			for i := range 100 {
+				batch.call(d, map[bool]callee{true: hang, false: taking(20*ms, nil)}[i%5 == 0])
+			}
+			batch.Wait()
+		}
+		assert.Zero(t, d.Stats().StateChanges)
+	})
+}
+
+func TestAFewCallsThatHangHideNoOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{Timeout: 30 * time.Second})
+		var load offerLoad
+		defer load.Wait()
+		load.run(d, 100, 2, each(taking(20*ms, nil)))
+		calls := 0
+		load.run(d, 100, 1, func() callee { calls++; return map[bool]callee{true: hang, false: fail}[calls%10 == 0] })
+		assert.Positive(t, d.Stats().StateChanges)
+	})
+}
+
+func TestDeadlinesThatNoAnswerCouldMeetAreNoOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{})
+		repeat(t.Context(), 1, d, taking(800*ms, nil))
+		burst(brace.Chain(brace.NewDeadline(500*ms), d), 50, taking(800*ms, nil))
+		assert.Zero(t, d.Stats().StateChanges)
 	})
 }

@@ -17,7 +17,9 @@ import (
 // A patient call waits where another would be refused: at an open breaker, a full
 // bulkhead or adaptive limit, a rate limit and an empty retry budget. Throttled
 // attempts cost it nothing, and it keeps trying through an outage. A request that
-// keeps failing while others succeed still ends after [RetryConfig.MaxAttempts].
+// keeps failing while others succeed still ends after [RetryConfig.MaxAttempts];
+// with no other calls beside it, it looks like an outage, and is tried until its
+// time is up.
 // It never repeats a write that is unsafe to repeat, and a breaker that is forced
 // open refuses it.
 //
@@ -34,13 +36,16 @@ const maxPatience = 15 * time.Minute
 
 // patience returns how much longer a patient call may wait.
 func (s *scope) patience(ctx context.Context) time.Duration {
-	switch left := timeLeft(ctx); {
-	case left != forever:
+	if left := timeLeft(ctx); left != forever {
 		return left
-	case s.giveUpAt.IsZero():
-		return maxPatience // A policy made it patient after it had begun.
-	default:
-		return time.Until(s.giveUpAt)
+	}
+	return time.Until(s.giveUpAt)
+}
+
+// startPatience starts the clock of a patient call, unless it is running.
+func (s *scope) startPatience() {
+	if s.patient && s.giveUpAt.IsZero() {
+		s.giveUpAt = time.Now().Add(maxPatience)
 	}
 }
 
@@ -87,9 +92,10 @@ func (r *waitingRoom) wait(ctx context.Context, c queue.Class, ready func() bool
 	}
 }
 
-// A pulse tells whether the dependency has answered an attempt that began after
-// some failure. Failures of patient calls are numbered, and a success that began
-// after one passes that number on. With no such failures, a success only reads.
+// A pulse lets a patient call ask: has any call that began after my failure
+// succeeded? It is a logical clock. Each failure of a patient call takes the next
+// number, and a success publishes the number that was current as it began. While no
+// patient call fails, a success only reads it.
 type pulse struct{ failures, answered atomic.Uint64 }
 
 // A reading is the pulse as an attempt began.
@@ -108,28 +114,33 @@ func (p *pulse) succeed(failures uint64) {
 
 func (p *pulse) answeredSince(failure uint64) bool { return p.answered.Load() >= failure }
 
-// A vigil decides which of a patient call's failures count as its attempts. Those
-// in an outage say nothing of the request, so they are forgiven.
-type vigil struct {
-	strikes     int
-	first, last uint64 // the pulse's numbers of the first strike, and of the last failure
+// patientAttempts decides when a patient call's failures are its request's fault.
+// Those in an outage say nothing of the request, so they are forgiven.
+type patientAttempts struct {
+	counted     int    // failures since the last outage
+	outages     int    // that ended for other calls, but not for this one
+	first, last uint64 // the pulse's numbers of the first counted failure, and of the last failure
 	inOutage    bool
 }
 
-// exhausted takes in a failure. answered is what the pulse had passed on as that
+// exhausted takes in a failure. answered is what the pulse had published as that
 // attempt began.
-func (v *vigil) exhausted(p *pulse, answered uint64, maxAttempts int) bool {
-	previous := v.last
-	v.last = p.fail()
-	if v.inOutage = v.inOutage && answered < previous; v.inOutage {
-		return false
+func (a *patientAttempts) exhausted(p *pulse, answered uint64, maxAttempts int) bool {
+	previous := a.last
+	a.last = p.fail()
+	if a.inOutage {
+		if answered < previous {
+			return false
+		}
+		// In thin traffic, each gap between other calls looks like an outage.
+		a.inOutage = false
+		a.outages++
 	}
-	if v.strikes++; v.strikes == 1 {
-		v.first = v.last
+	if a.counted++; a.counted == 1 {
+		a.first = a.last
 	}
-	if v.strikes < maxAttempts || answered >= v.first {
-		return v.strikes >= maxAttempts
+	if a.counted >= maxAttempts && answered < a.first {
+		a.counted, a.inOutage = 0, true
 	}
-	v.strikes, v.inOutage = 0, true
-	return false
+	return max(a.counted, a.outages) >= maxAttempts
 }

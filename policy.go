@@ -18,7 +18,9 @@ import (
 // [Open] and [Hedge]. It must give fn a context derived from the one that it got.
 // It can refuse a call with a [Verdict], and hold something for [Open] with
 // [Keep]. Its refusals are reported, and so is a wait of a millisecond or more
-// before it calls fn, which is not held against the dependency.
+// before it calls fn, which is not held against the dependency. If it makes calls
+// of its own, it should withdraw the caller's key from them, with
+// WithIdempotencyKey(ctx, "").
 type Policy interface {
 	Do(ctx context.Context, fn func(context.Context) error) error
 }

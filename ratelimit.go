@@ -238,6 +238,7 @@ func (r *RateLimit) settle(ctx context.Context, permit pace.Permit, o outcome) l
 	return nil
 }
 
+func (*RateLimit) queueName() string  { return label(ErrRateLimited) }
 func (*RateLimit) observesOnly() bool { return false }
 
 func (r *RateLimit) describe(s *Stats) {

@@ -175,7 +175,8 @@ func (a attemptEdge) run(ctx context.Context, c call) (trace, error) {
 		case NotSent(err):
 			err = classified
 		default:
-			err = c.vet(ctx, classified) // Classify cannot tell whose failed dial it saw.
+			// Classify may have marked the error of a nested call as not sent.
+			err = c.vet(ctx, classified)
 		}
 	}
 	r.end(ctx, EventAttempt, c.scope.retries+1, start, err)

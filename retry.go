@@ -1,6 +1,7 @@
 package brace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -16,11 +17,12 @@ import (
 //
 // It does not retry a refusal, nor an error that another Retry gave up on, so
 // nested retries do not multiply. It never starts a pause that would outlast
-// the deadline.
+// the deadline. A pause that the dependency asked for is kept, plus up to a quarter
+// more, so that its clients do not come back together.
 type Retry struct {
-	cfg     atomic.Pointer[RetryConfig]
-	pulse   pulse
-	patient waitingRoom
+	cfg   atomic.Pointer[RetryConfig]
+	pulse pulse
+	room  waitingRoom
 }
 
 // NewRetry returns a retry policy. It panics if cfg is not valid.
@@ -95,15 +97,17 @@ func (r *Retry) plan(ctx context.Context, c call, cfg *RetryConfig, h *history, 
 		return 0, h.ended
 	case v.GaveUp && !cfg.Persistent && !v.settled():
 		return 0, errAlreadyRetried
+	case cfg.Disabled: // An update has come since the call began.
+		return 0, ErrRetriesExhausted
 	case v.Retry == NotRetryable, c.scope.atMostOnce && !v.NotSent, !cfg.wants(h.err, v):
 		return 0, ErrNotRetryable
 	case patient && v.Throttled: // It costs no attempt.
 	case patient && v.Outcome == Failure:
-		if h.vigil.exhausted(&r.pulse, answered, cfg.MaxAttempts) {
+		if h.patient.exhausted(&r.pulse, answered, cfg.MaxAttempts) {
 			return 0, ErrRetriesExhausted
 		}
 	default:
-		if h.spent++; h.spent+h.vigil.strikes >= cfg.attemptsFor(v) {
+		if h.spent++; h.spent+h.patient.counted >= cfg.attemptsFor(v) {
 			return 0, ErrRetriesExhausted
 		}
 	}
@@ -147,7 +151,7 @@ func (r *Retry) pause(ctx context.Context, c call, h *history, d time.Duration) 
 	}
 	a, failure := attempt{c.scope, c.route}, r.pulse.fail()
 	_, paid := a.wait(ctx, a.mayWait(ctx, 0), func(ctx context.Context) bool {
-		stop = r.patient.wait(ctx, a.class(), func() bool {
+		stop = r.room.wait(ctx, a.class(), func() bool {
 			return r.pulse.answeredSince(failure) || r.cfg.Load().Budget.spend()
 		})
 		return stop == nil
@@ -165,7 +169,7 @@ func (r *Retry) pause(ctx context.Context, c call, h *history, d time.Duration) 
 }
 
 func (r *Retry) describe(s *Stats) {
-	s.Waiting += r.patient.waiting()
+	s.Waiting += r.room.waiting()
 	if cfg := r.cfg.Load(); !cfg.Disabled {
 		s.BudgetLeft = cfg.Budget.Left()
 	}
@@ -190,10 +194,10 @@ type history struct {
 	ended   error   // why the context ended during that try, if it did
 	trace   trace   // of all the tries
 
-	delays backoff.BackOff
-	spent  int // the tries that count towards MaxAttempts, beside the vigil's
-	vigil  vigil
-	unpaid bool // The budget has not paid for the next try.
+	delays  backoff.BackOff
+	spent   int // the tries that count towards MaxAttempts, beside patient's
+	patient patientAttempts
+	unpaid  bool // The budget has not paid for the next try.
 
 	attempts int
 	cause    error   // from the last attempt
@@ -207,13 +211,9 @@ func (h *history) attempt(ctx context.Context, c call) error {
 	ctx, c = c.in(c.scope.under(ctx))
 	s := c.scope
 	s.retries, s.repeat, s.waited = h.tries, s.repeat || h.attempts > 0, s.waited+h.trace.waited
-	if h.trace.keyed != nil {
-		s.madeKey = h.trace.keyed.key.value
-	}
+	s.sharedKey = cmp.Or(s.sharedKey, h.trace.key)
 	t, err := c.next(ctx)
-	if t.waited += h.trace.waited; t.keyed == nil {
-		t.keyed = h.trace.keyed
-	}
+	t.waited, t.key = t.waited+h.trace.waited, cmp.Or(h.trace.key, t.key)
 	h.trace = t
 	return err
 }

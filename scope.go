@@ -34,9 +34,9 @@ type own struct {
 	hedge   bool
 	probing bool // A breaker refuses every other call until this one ends.
 
-	waited   time.Duration // in queues, over all attempts
-	giveUpAt time.Time     // for a patient call that has no deadline
-	madeKey  string        // the key that was generated for an earlier attempt
+	waited    time.Duration // in queues, over all attempts
+	giveUpAt  time.Time     // for a patient call that has no deadline
+	sharedKey *sharedKey    // where attempts find the key that was generated for an earlier one
 
 	itinerary *itinerary // set if the dependency has endpoints
 	visit     *visit     // set in its attempts
@@ -45,8 +45,10 @@ type own struct {
 	wrapped  *wrapped  // set while a user's policy has the call
 	reporter *reporter // for the layers inside that policy that have none
 
-	wantsRoute bool   // fn is ours, and needs route.
-	route      *route // the gates that the attempt has passed
+	// A hedge and a wrapper carry the call on inside fn, so they ask for the gates
+	// that the attempt has passed to be left here.
+	wantsRoute bool
+	route      *route
 }
 
 type scopeKey struct{}
@@ -91,6 +93,10 @@ func AtMostOnce(ctx context.Context) context.Context {
 	s.atMostOnce = true
 	return s
 }
+
+// IsAtMostOnce reports whether ctx is under [AtMostOnce]. It is for an adapter that
+// can resend a request by itself.
+func IsAtMostOnce(ctx context.Context) bool { return scopeOf(ctx).atMostOnce }
 
 // WatchRetries is for server adapters. The returned function reports whether a
 // call made with the returned context has given up retrying, here or further

@@ -112,7 +112,8 @@ func (c AdaptiveTimeoutConfig) Validate() error {
 }
 
 // NewAdaptiveTimeout returns a timeout that is a multiple of the p99 of about
-// the last 2,000 answers. It panics if cfg is not valid.
+// the last 2,000 answers. An attempt that timed out counts as lasting its limit, so
+// the timeout cannot ratchet down, and rises if the dependency stays slower. It panics if cfg is not valid.
 func NewAdaptiveTimeout(cfg AdaptiveTimeoutConfig) *Timeout {
 	validate.Must(cfg.Validate())
 	cfg.Multiplier = cmp.Or(cfg.Multiplier, 2)

@@ -171,7 +171,7 @@ func findVerdict(err error) (_ Verdict, found bool) {
 // jointVerdict takes the first mark's outcome, and the most careful view of the
 // rest: one branch that was sent, or is unsafe to repeat, speaks for all.
 func jointVerdict(errs []error) (joint Verdict, found bool) {
-	noneSent, allConflicts := true, true
+	noneSent, allConflicts, anyFailed := true, true, false
 	for _, err := range errs {
 		v, marked := findVerdict(err)
 		noneSent = noneSent && v.NotSent
@@ -182,6 +182,10 @@ func jointVerdict(errs []error) (joint Verdict, found bool) {
 		joint.RetryAfter = max(joint.RetryAfter, v.RetryAfter)
 		joint.GaveUp = joint.GaveUp || v.GaveUp
 		allConflicts = allConflicts && v.Conflict
+		anyFailed = anyFailed || v.Outcome == Failure && !v.Throttled
+	}
+	if joint.Throttled && anyFailed {
+		joint.Throttled, joint.Outcome = false, Failure
 	}
 	joint.Conflict = found && allConflicts
 	joint.NotSent = found && noneSent

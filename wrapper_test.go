@@ -51,10 +51,10 @@ func TestAGeneratedKeyLastsThroughOuterRetries(t *testing.T) {
 			brace.Chain(wrap(retry), newDependency(t, keyed), brace.NewTimeout(time.Second)),
 			brace.Chain(persistent, wrap(newDependency(t, brace.Config{SendKeys: true}))),
 			brace.Chain(retry, wrap(brace.NewGroup(brace.GroupConfig{Member: keyed}).For("a"))),
-			brace.Chain(brace.NewIdempotency(brace.IdempotencyConfig{}), retry, wrap(newDependency(t, brace.Config{RequireKey: true}))),
+			brace.Chain(brace.NewIdempotency(brace.IdempotencyConfig{}), retry, wrap(newDependency(t, brace.Config{}))),
 		} {
 			first, second := keysOf(t.Context(), p), keysOf(t.Context(), p)
-			assert.GreaterOrEqual(t, len(first), 3, "stack %d", i)
+			require.GreaterOrEqual(t, len(first), 3, "stack %d", i)
 			assert.Len(t, slices.Compact(first), 1, "stack %d", i)
 			assert.NotContains(t, []string{"", second[0]}, first[0], "stack %d", i)
 		}
@@ -195,7 +195,7 @@ func TestAUsersOwnRefusalsAndWaitsAreSeenOnce(t *testing.T) {
 		assert.Len(t, log.of(brace.EventRefusal), 1)
 
 		require.NoError(t, brace.Chain(wrap(waiting), d).Do(t.Context(), succeed))
-		assert.Equal(t, []brace.Event{{Kind: brace.EventQueued, Dependency: "payments", Duration: time.Second}}, log.of(brace.EventQueued))
+		assert.Equal(t, []brace.Event{{Kind: brace.EventQueued, Dependency: "payments", Duration: time.Second, Reason: "policy"}}, log.of(brace.EventQueued))
 	})
 }
 
@@ -265,4 +265,61 @@ func TestAUsersOwnLoopIsToldNotToRepeatAnAtMostOnceWrite(t *testing.T) {
 	})
 	_ = brace.Chain(loop).Do(brace.AtMostOnce(t.Context()), returning(brace.RetryAfter(errBoom, 0)))
 	assert.Equal(t, brace.NotRetryable, told.Retry)
+}
+
+func TestARequiredKeyReachesAWrappedDependencyButNotAPolicysOwnCall(t *testing.T) {
+	keyed := brace.WithIdempotencyKey(t.Context(), "order-7")
+	binding, strict := brace.NewIdempotency(brace.IdempotencyConfig{}), newDependency(t, brace.Config{RequireKey: true})
+	assert.NoError(t, brace.Chain(binding, wrappings["twice"](strict)).Do(keyed, func(ctx context.Context) error {
+		key, _ := brace.IdempotencyKey(ctx)
+		assert.Equal(t, "order-7", key)
+		return nil
+	}))
+	audited := brace.PolicyFunc(func(ctx context.Context, _ callee) error { return strict.Do(ctx, explode) })
+	assert.ErrorIs(t, brace.Chain(binding, audited).Do(keyed, succeed), brace.ErrKeyRequired)
+}
+
+// abandoning leaves fn running when it takes over 10 ms.
+var abandoning = brace.PolicyFunc(func(ctx context.Context, fn callee) error {
+	result := make(chan error, 1)
+	go func() { result <- fn(ctx) }()
+	select {
+	case err := <-result:
+		return err
+	case <-time.After(10 * ms):
+		return errBoom
+	}
+})
+
+func TestAnAttemptThatAPolicyAbandonsKeepsItsKeyAndMayHaveBeenSent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		keys := make(chan string, 3)
+		_ = brace.Chain(brace.NewRetry(steady(ms)), abandoning, brace.NewIdempotency(brace.IdempotencyConfig{})).Do(t.Context(), func(ctx context.Context) error {
+			key, _ := brace.IdempotencyKey(ctx)
+			keys <- key
+			return taking(time.Second, nil)(ctx)
+		})
+		assert.Len(t, slices.Compact([]string{<-keys, <-keys, <-keys}), 1)
+
+		twice := brace.PolicyFunc(func(ctx context.Context, fn callee) error {
+			_ = abandoning(ctx, fn)
+			return fn(ctx)
+		})
+		err := brace.Chain(twice, brace.NewBulkhead(brace.BulkheadConfig{MaxConcurrent: 1})).Do(t.Context(), taking(time.Second, nil))
+		assert.ErrorIs(t, err, brace.ErrBulkheadFull)
+		assert.False(t, brace.NotSent(err))
+		time.Sleep(time.Minute)
+	})
+}
+
+func TestAPolicyThatDropsTheContextLosesNothingOfTheCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		detached := brace.PolicyFunc(func(_ context.Context, fn callee) error { return fn(context.Background()) })
+		b := halfOpenBreaker(t, brace.BreakerConfig{})
+		assert.NoError(t, brace.Chain(b, detached).Do(brace.AtMostOnce(t.Context()), func(ctx context.Context) error {
+			assert.True(t, brace.IsAtMostOnce(ctx))
+			return nil
+		}))
+		assert.Equal(t, brace.StateClosed, b.State())
+	})
 }

@@ -78,7 +78,7 @@ func (x *exchange) sendUntilTaken(ctx context.Context) (*attempt, error) {
 // would have sent again because of its key, had it not been stopped.
 func (a *attempt) mayReplay(err error) bool {
 	return !readOnly(a.out.Method) && a.keyed() && a.host.http1.Load() &&
-		!neterr.Timeout(err) && !a.body.broken() && !atMostOnce(a.ctx)
+		!neterr.Timeout(err) && !a.body.broken() && !brace.IsAtMostOnce(a.ctx)
 }
 
 // resendPause is no pause before the first resend, then an exponential backoff.
@@ -201,7 +201,7 @@ func (g *replayGuard) objection(next net.Conn) error {
 	}
 	// After PROTOCOL_ERROR a connection is not used again, so the same one means
 	// REFUSED_STREAM. On another, a GOAWAY cannot be told from that reset.
-	if !sameConn(next, g.conn) && !a.keyed() && (!idempotent(a.out.Method) || atMostOnce(a.ctx)) {
+	if !sameConn(next, g.conn) && !a.keyed() && (!idempotent(a.out.Method) || brace.IsAtMostOnce(a.ctx)) {
 		return errMayHaveRun
 	}
 	if g.resends++; g.resends > maxResends {
@@ -227,11 +227,4 @@ func (g *replayGuard) end() {
 	if g != nil {
 		g.cancel(nil)
 	}
-}
-
-// atMostOnce reports whether ctx is under [brace.AtMostOnce], which shows in how
-// a Retry that leaves retrying to others marks an error.
-func atMostOnce(ctx context.Context) bool {
-	err := brace.NewRetry(brace.RetryConfig{Disabled: true}).Do(ctx, func(context.Context) error { return errMayHaveRun })
-	return brace.VerdictOf(err).Retry == brace.NotRetryable
 }

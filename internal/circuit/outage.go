@@ -16,6 +16,8 @@ const (
 	leastSilence = 400 * time.Millisecond
 	// The mean length of runs is a moving average over about this many of them.
 	runMemory = 4
+	// An attempt that has taken this many times the recent latency is not about to succeed.
+	overdue = 3
 )
 
 // Outage tells a dependency that is down from one that fails only some calls. It
@@ -26,7 +28,8 @@ const (
 // the lock only to end one.
 type Outage struct {
 	lastAnswer, lastEnd atomic.Int64 // when an attempt last succeeded, and when a result was last complete
-	running             atomic.Bool
+	running, sampled    atomic.Bool  // While sampled is set, the latency is fresh.
+	latency             atomic.Int64 // a peak of recent answers, with exponential decay; 0 if not known
 
 	mu        sync.Mutex
 	run       run
@@ -52,6 +55,7 @@ type Failure struct {
 	Witness  Witness
 	Repeat   bool          // It is a retry or a hedge, so its request is counted already.
 	TimedOut time.Duration // If it timed out, this is how long it went unanswered.
+	ByCaller bool          // The time was the caller's deadline, and not the attempt's timeout.
 	Late     bool          // It had been answered, and its result failed afterwards.
 }
 
@@ -81,7 +85,9 @@ func (o *Outage) Abandoned(w Witness) {
 
 // Succeeded takes in an answer. It is not complete if its result can still fail.
 func (o *Outage) Succeeded(now time.Duration, complete bool) {
-	advance(&o.lastAnswer, now)
+	if advance(&o.lastAnswer, now) && o.sampled.Load() {
+		o.sampled.Store(false)
+	}
 	if complete {
 		advance(&o.lastEnd, now)
 	}
@@ -91,9 +97,23 @@ func (o *Outage) Succeeded(now time.Duration, complete bool) {
 }
 
 // advance writes at most once in a millisecond, so that cores do not contend.
-func advance(last *atomic.Int64, now time.Duration) {
-	if (now - time.Duration(last.Load())).Abs() >= time.Millisecond {
+func advance(last *atomic.Int64, now time.Duration) (written bool) {
+	if written = (now - time.Duration(last.Load())).Abs() >= time.Millisecond; written {
 		last.Store(int64(now))
+	}
+	return written
+}
+
+// WantsLatency reports whether the attempt that is starting should be timed. That
+// is so for one in a millisecond at most.
+func (o *Outage) WantsLatency() bool { return !o.sampled.Load() && !o.sampled.Swap(true) }
+
+// Answered takes in how long a successful attempt took.
+func (o *Outage) Answered(took time.Duration) {
+	peak := o.latency.Load()
+	// The floor keeps very quick answers from writing at all.
+	if next := max(int64(took), peak-peak/8, int64(time.Millisecond)); next != peak {
+		o.latency.Store(next)
 	}
 }
 
@@ -108,30 +128,38 @@ func (o *Outage) endRun(now time.Duration) {
 }
 
 // Failed takes in a failure, and reports whether the dependency is down. Runs
-// older than memory are forgotten, and so are witnesses older than patience.
-func (o *Outage) Failed(now time.Duration, f Failure, memory, patience time.Duration) bool {
+// older than memory are forgotten, and no attempt takes longer than longest.
+func (o *Outage) Failed(now time.Duration, f Failure, memory, longest time.Duration) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.dismiss(f.Witness)
+	latency, lastAnswer := time.Duration(o.latency.Load()), time.Duration(o.lastAnswer.Load())
+	if f.Late {
+		lastAnswer = time.Duration(o.lastEnd.Load())
+	}
+	if f.ByCaller && f.TimedOut < latency {
+		return false // A healthy answer could not have come in time.
+	}
 	if !o.running.Swap(true) {
 		o.runs, o.run = max(o.runs+1, 1), run{since: now}
 		if now-o.learnedAt > memory {
 			o.extra = 0
 		}
 	}
-	if !f.Repeat {
+	// Timeouts come back together, after the answers to the calls beside them. One
+	// that began before the last answer is no part of a run.
+	if !f.Repeat && (f.TimedOut == 0 || f.Late || now-f.TimedOut >= lastAnswer) {
 		o.run.failures++
 	}
 
 	silentSince := o.run.since
+	if latency > 0 {
+		longest = min(longest, overdue*latency)
+	}
 	if f.TimedOut > 0 {
-		// It has outwaited every success that a witness could be.
-		last := &o.lastAnswer
-		if f.Late {
-			last = &o.lastEnd
-		}
-		silentSince = min(silentSince, max(now-f.TimedOut, time.Duration(last.Load())))
-	} else if o.run.witnesses > 0 && now-o.run.lastWitness < patience {
+		// No answer takes longer than a timeout, so there is no need to wait for witnesses.
+		silentSince = min(silentSince, max(now-f.TimedOut, lastAnswer))
+	} else if o.run.witnesses > 0 && now-o.run.lastWitness < longest {
 		return false
 	}
 	return o.longEnough() && now-silentSince >= leastSilence
