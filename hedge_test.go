@@ -144,7 +144,7 @@ func TestCopiesFailAsOneAttempt(t *testing.T) {
 		_, err := fn.winner(t.Context(), newDependency(t, brace.Config{Timeout: time.Second}), hedgeAfter(10*ms))
 		assert.ErrorIs(t, err, brace.ErrTimeout)
 		assert.Equal(t, 3, details(t, err).Attempts)
-		assert.EqualValues(t, 5, fn.started.Load(), "the last hedge would only have added to a backlog")
+		assert.EqualValues(t, 6, fn.started.Load(), "two copies of each attempt")
 	})
 }
 
