@@ -31,6 +31,8 @@ func TestWritesAreSafeUnderAnyStackOfPolicies(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				trial := newStackTrial(t, seed)
 				trial.run()
+				trial.server.mu.Lock() // a timer wrote to it last
+				defer trial.server.mu.Unlock()
 				repeats += trial.checkArrivals()
 				trial.checkNothingIsHeld()
 				assert.LessOrEqual(t, trial.server.peak, trial.cap, "a cap was exceeded")
