@@ -54,13 +54,13 @@ func TestPatientCallNeverRepeatsAThrottledWrite(t *testing.T) {
 	})
 }
 
-func TestPatientJobsFinishUnderAQuota(t *testing.T) {
+func TestPatientJobsFinishUnderAQuotaAtItsPace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var used atomic.Int32
 		refill := time.NewTicker(time.Second)
 		defer refill.Stop()
 		overQuota := withRetryInfo(t, codes.ResourceExhausted, time.Second)
-		client := serveInBubble(t, doing(func(context.Context) error {
+		svc := doing(func(context.Context) error {
 			select {
 			case <-refill.C:
 				used.Store(0)
@@ -70,7 +70,8 @@ func TestPatientJobsFinishUnderAQuota(t *testing.T) {
 				return overQuota
 			}
 			return nil
-		})).client(t, dependency(t, brace.Config{}), allIdempotent)
+		})
+		client := serveInBubble(t, svc).client(t, dependency(t, brace.Config{}), allIdempotent)
 
 		var jobs sync.WaitGroup
 		for range 100 {
@@ -80,11 +81,12 @@ func TestPatientJobsFinishUnderAQuota(t *testing.T) {
 			})
 		}
 		jobs.Wait()
+		assert.Less(t, svc.count(), 400, "the calls were not paced")
 	})
 }
 
 func TestPatientCallWaitsForAServerThatStartsLate(t *testing.T) {
-	for name, option := range map[string]grpc.CallOption{"fail fast": grpc.EmptyCallOption{}} {
+	for name, option := range map[string]grpc.CallOption{"fail fast": grpc.EmptyCallOption{}, "wait for ready": grpc.WaitForReady(true)} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				svc, listener, ready := failing(nil), bufconn.Listen(1<<16), time.Now().Add(2*time.Minute)
