@@ -48,7 +48,9 @@ type Config struct {
 	// Endpoints are the addresses of replicas that share their state, idempotency
 	// keys included. Each attempt goes to one that is well and not busy: fn asks
 	// [Endpoint] which, and bracehttp needs no help. They may be base URLs, host:port
-	// or whatever fn's client takes; at most 1,000 with Standby. Default: none.
+	// or whatever fn's client takes; at most 1,000 with Standby. bracehttp balances
+	// only requests for one of them, so an update must keep the one that your URLs
+	// name. Default: none.
 	Endpoints []string `json:"endpoints,omitempty" yaml:"endpoints,omitempty"`
 	// Standby are addresses that get the reads while none of Endpoints is well.
 	// Writes still go to Endpoints then, as many at a time as there are of those,

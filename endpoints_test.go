@@ -238,7 +238,7 @@ func TestTheBreakerOpensWhenEveryEndpointIsDown(t *testing.T) {
 func TestABadShardCostsTheOtherCallsNothing(t *testing.T) {
 	for _, sickness := range []callee{fail, hang} {
 		synctest.Test(t, func(t *testing.T) {
-			d := newDependency(t, brace.Config{Endpoints: abc, Timeout: 200 * ms, AdaptiveLimit: brace.AdaptiveLimitConfig{Disabled: true}})
+			d := newDependency(t, brace.Config{Endpoints: abc, Timeout: 200 * ms})
 			r := newReplicas(nil)
 			r.offer(t.Context(), time.Second, d)
 			assert.Zero(t, offer(4*time.Second, func() error {
@@ -268,7 +268,6 @@ func TestReadsMoveToTheStandbyWhileWritesFail(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				c.cfg.Endpoints, c.cfg.Standby, c.cfg.Timeout = abc, []string{"standby"}, 200*ms
-				c.cfg.AdaptiveLimit.Disabled = true
 				d, reads, writes := newDependency(t, c.cfg), newReplicas(nil), newReplicas(nil)
 				both := func(length time.Duration) (failedReads, failedWrites int) {
 					var writers sync.WaitGroup

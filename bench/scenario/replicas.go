@@ -89,7 +89,9 @@ type ReplicasResult struct {
 }
 
 // MeetsTargets reports whether the sick replica cost next to nothing.
-func (r ReplicasResult) MeetsTargets() bool { return r.Succeeded >= 0.998 && r.Load <= 1.05 && r.P99 <= 4 }
+func (r ReplicasResult) MeetsTargets() bool {
+	return r.Succeeded >= 0.998 && r.Load <= 1.05 && r.P99 <= 4
+}
 
 // RunReplicas plays s against new instances of c.
 func RunReplicas(t *testing.T, s Replicas, c ReplicaClient) ReplicasResult {
