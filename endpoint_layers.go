@@ -25,11 +25,11 @@ const maxTried = 16
 
 // An itinerary is what the attempts and hedges of one call share.
 type itinerary struct {
-	mu        sync.Mutex // also guards the call's visits
-	tried     []balance.Lease
-	room      [1]balance.Lease // for tried, which is seldom longer
-	answered  *visit           // the first of the latest attempt's copies that was answered
-	avoidable bool             // The latest attempt failed where the next need not go.
+	mu       sync.Mutex // also guards the call's visits
+	tried    []balance.Lease
+	room     [1]balance.Lease // for tried, which is seldom longer
+	answered *visit           // the first of the latest attempt's copies that was answered
+	failure  *isolatedError   // the latest attempt's, if it had one
 }
 
 type itineraryLayer struct{}
@@ -43,12 +43,24 @@ func (itineraryLayer) run(ctx context.Context, c call) (trace, error) {
 // failsOver reports whether a retry would leave a sick endpoint for one that is
 // well. That adds no load to either, so it costs no budget. it may be nil.
 func (it *itinerary) failsOver() bool {
+	failure := it.isolatedFailure()
+	return failure != nil && failure.avoidable
+}
+
+// awaitsEndpoints reports whether the call is a write that failed while the standby
+// had the reads. For a write that is an outage, however many reads succeed.
+func (it *itinerary) awaitsEndpoints() bool {
+	failure := it.isolatedFailure()
+	return failure != nil && !failure.avoidable
+}
+
+func (it *itinerary) isolatedFailure() *isolatedError {
 	if it == nil {
-		return false
+		return nil
 	}
 	it.mu.Lock()
 	defer it.mu.Unlock()
-	return it.avoidable
+	return it.failure
 }
 
 // An isolatedError is neutral to the gates: one endpoint's trouble must not open
@@ -70,17 +82,17 @@ func (l isolationLayer) run(ctx context.Context, c call) (trace, error) {
 	c.route = c.passing(l)
 	t, err := c.next(ctx)
 
-	avoidable := false
-	if isolated, ok := err.(*isolatedError); ok { //nolint:errorlint // The gates pass it on as it is.
-		err, avoidable = isolated.err, isolated.avoidable
-		if v := VerdictOf(err); avoidable && v.RetryAfter > 0 {
+	isolated, ok := err.(*isolatedError) //nolint:errorlint // The gates pass it on as it is.
+	if ok {
+		err = isolated.err
+		if v := VerdictOf(err); isolated.avoidable && v.RetryAfter > 0 {
 			v.RetryAfter = 0 // The endpoint spoke only for itself.
 			err = Mark(err, v)
 		}
 	}
 	if it := s.itinerary; it != nil && !s.hedge {
 		it.mu.Lock()
-		it.avoidable = avoidable
+		it.failure = isolated
 		it.mu.Unlock()
 	}
 	return t, err
