@@ -33,7 +33,7 @@ func TestOnlyTheHostOfAnEndpointIsShown(t *testing.T) {
 		"https://api.example/v3/SECRET":          "#2 api.example",
 		"redis://cache:6379/0?token=SECRET":      "#2 cache:6379",
 		"me:SECRET@tcp(db:3306)/shop?key=SECRET": "#2 db:3306",
-		"redis://cache?token=x@SECRET":           "#2",
+		"redis://cache?other=x@SECRET":           "#2",
 		"amqp://SECRET/x@queue":                  "#2",
 		"host=db sslkey=SECRET":                  "#2",
 		"Server=db;AccessKey=SECRET":             "#2",

@@ -151,6 +151,7 @@ func TestALearnedPaceShowsWithItsQueueUntilItEnds(t *testing.T) {
 		api := s.dependency("api", brace.Config{})
 		var last atomic.Int64
 		tenASecond := func(context.Context) error {
+			time.Sleep(7 * time.Millisecond)
 			if tenth := time.Now().UnixMilli() / 100; last.Swap(tenth) == tenth {
 				return brace.Throttled(errDown, 0)
 			}
@@ -165,6 +166,7 @@ func TestALearnedPaceShowsWithItsQueueUntilItEnds(t *testing.T) {
 		got := s.worst()
 		assert.Equal(s, "degraded", got.Health)
 		assert.Contains(s, got.Why, fmt.Sprintf("The dependency throttled %d attempts.", got.Stats.Throttled))
+		require.NotEmpty(s, got.Changes, "%+v", got.Stats)
 		assert.Regexp(s, `^slowed to [\d.]+ attempts a second$`, got.Changes[0].What)
 		assert.Regexp(s, `"Waiting">[1-9]\d\d .*\n.*"Pace">[\d.]+/s`, s.get("/"))
 
