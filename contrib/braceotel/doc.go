@@ -33,10 +33,11 @@
 //	brace.breaker.fleet_lost       level      1 while the breaker cannot reach its fleet
 //	brace.rate_limit.pace          gauge      attempts a second that a known or learned quota allows
 //	brace.waiting                  level      calls that wait for the pace, the breaker or the budget
+//	brace.queue.duration           histogram  a wait in any queue that ended in a permit [reason, priority]
 //	brace.bulkhead.in_use          level      calls that hold a permit
 //	brace.bulkhead.limit           level      permits in all
 //	brace.bulkhead.waiting         level      calls in its queue
-//	brace.bulkhead.wait.duration   histogram  the wait of an attempt that got its permit, in any queue [priority]
+//	brace.bulkhead.wait.duration   histogram  the wait there of an attempt that got its permit
 //	brace.adaptive_limit.in_use    level      calls in flight under it; 0 if the chain has none
 //	brace.adaptive_limit.limit     level      the limit; absent while it limits nothing
 //	brace.adaptive_limit.waiting   level      calls in its queue; absent likewise
@@ -62,7 +63,9 @@
 //
 //   - outcome is success (also a proper "no", such as a 404), failure, or neutral
 //     (refused, throttled, or the caller left). For dedup it is a [dedup.Outcome].
-//   - reason is a [brace.Event.Reason], or none for a call without an error.
+//   - reason is a [brace.Event.Reason], or none for a call without an error. For a
+//     wait it names the queue: bulkhead_full, overloaded, rate_limited, breaker_open,
+//     or policy for one of your own.
 //   - state, from and to are closed, open or half-open for a breaker.
 //   - priority is background up to [brace.PriorityBackground], low for the other
 //     negative ones, and critical from [brace.PriorityCritical] on. It is absent for

@@ -20,7 +20,11 @@ func (s *subject) observe(ctx context.Context, e brace.Event) {
 	case brace.EventAttempt:
 		s.record(ctx, s.attemptDuration, e.Duration, labels{outcome: e.Outcome.String()})
 	case brace.EventQueued:
-		s.record(ctx, s.waitDuration, e.Duration, labels{priority: whose.priority})
+		if e.Reason == "" { // It is a bulkhead's queue.
+			whose.reason = "bulkhead_full"
+			s.record(ctx, s.waitDuration, e.Duration, labels{})
+		}
+		s.record(ctx, s.queueDuration, e.Duration, whose)
 	case brace.EventTimeout:
 		s.note(ctx, e, s.timeouts, labels{})
 	case brace.EventThrottled:

@@ -67,6 +67,19 @@ func TestSpanTellsOfAnEjectionWithoutTheAddress(t *testing.T) {
 	})
 }
 
+func TestAWaitForThePaceIsNoBulkheadWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newService(t, braceotel.Config{})
+		maps := s.dependency(brace.Config{Name: "maps", RateLimit: brace.RateLimitConfig{PerSecond: 1}})
+		for range 3 {
+			require.NoError(t, maps.Do(brace.WithPriority(t.Context(), brace.PriorityLow), succeed))
+		}
+		got := s.scrape().about("maps")
+		assert.InDelta(t, 2, got["queue_duration_seconds_sum priority=low reason=rate_limited"], 0.01)
+		assert.NotContains(t, got, "bulkhead_wait_duration_seconds_count")
+	})
+}
+
 // withAndWithout returns two like dependencies, of which only the first has metrics.
 func withAndWithout(t testing.TB) (with, without *brace.Dependency) {
 	cfg := brace.Config{Name: "payments", Timeout: time.Minute}

@@ -8,7 +8,7 @@ import (
 // instruments are the metrics that count events. Their names and units are a
 // promise to users, and pinned by a test.
 type instruments struct {
-	callDuration, attemptDuration, waitDuration metric.Float64Histogram
+	callDuration, attemptDuration, waitDuration, queueDuration metric.Float64Histogram
 
 	calls, timeouts, fallbacks, transitions metric.Int64Counter
 	retriesMade, retriesWithheld            metric.Int64Counter
@@ -43,6 +43,7 @@ func newInstruments(meter metric.Meter) instruments {
 		transitions:      counter("brace.breaker.transitions", "{transition}", "Changes of a breaker's state."),
 		waitDuration:     histogram("brace.bulkhead.wait.duration", "Time that a queued call waited until it got its permit."),
 		ejections:        counter("brace.endpoint.ejections", "{ejection}", "Times that an endpoint was taken out of service."),
+		queueDuration:    histogram("brace.queue.duration", "Time that an attempt waited in any queue until it got its permit, by why it had to."),
 		dedupRequests:    counter("brace.dedup.requests", "{request}", "Requests that a server checked for an idempotency key's earlier use."),
 	}
 }

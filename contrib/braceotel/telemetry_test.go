@@ -63,6 +63,7 @@ func TestNamesKindsAndUnitsDoNotChange(t *testing.T) {
 			"brace.late_failures counter {call}",
 			"brace.attempt.throttled counter {attempt}",
 			"brace.rate_limit.pace gauge {attempt}/s",
+			"brace.queue.duration histogram s",
 			"brace.waiting level {call}",
 			"brace.endpoints level {endpoint}",
 			"brace.endpoint.ejections counter {ejection}",
