@@ -80,8 +80,9 @@ func (c RateLimitConfig) settings() pace.Settings {
 // A pause that an answer asks for holds other calls back only while no answer is
 // being accepted, and then for at most a day. One probe goes every 30 s.
 //
-// Calls wait by [Priority], then by tenant in turn, then first in, first out. Only as
-// many wait as can go in time, and at most 10,000 beside the [Patient] ones.
+// Calls wait by [Priority], then by tenant in turn, then first in, first out. A retry
+// that is not [Patient] counts as one priority higher. Only as many calls wait as can
+// go in time, and at most 10,000 beside the patient ones.
 type RateLimit struct {
 	cfg RateLimitConfig
 	*pacer
@@ -119,6 +120,7 @@ func (p *pacer) update(cfg RateLimitConfig) {
 	}
 }
 
+// need returns the limiter, and makes it if there is none yet.
 func (p *pacer) need() *pace.Limiter {
 	if l := p.limiter.Load(); l != nil {
 		return l
@@ -148,20 +150,28 @@ func (r *RateLimit) Do(ctx context.Context, fn func(context.Context) error) erro
 	return do(ctx, r, fn)
 }
 
-func (r *RateLimit) run(ctx context.Context, c call) (t trace, err error) {
+// run skips the gate while there is nothing to wait for, and only looks at the answer.
+func (r *RateLimit) run(ctx context.Context, c call) (trace, error) {
 	if r.mode.Load() == paceActive || r.cfg.Limiter != nil || c.scope.wantsRoute {
-		t, err = pass(ctx, c, r)
-	} else if t, err = c.next(ctx); err == nil && r.mode.Load() == paceIdle && !c.scope.hold.hasQuota() {
-		return t, nil
-	} else {
-		r.settle(ctx, pace.Permit{}, outcome{err: err})
+		t, err := pass(ctx, c, r)
+		r.announce(ctx, c)
+		return t, err
 	}
-	if r.mode.Load() == paceActive {
-		if perSecond, changed := r.need().News(); changed {
-			c.reporter().emit(ctx, Event{Kind: EventPaceChange, Pace: perSecond})
-		}
+	t, err := c.next(ctx)
+	if err != nil || r.mode.Load() != paceIdle || c.scope.hold.hasQuota() {
+		r.learn(ctx, pace.Permit{}, err)
 	}
 	return t, err
+}
+
+// announce reports a learned pace that has started or ended.
+func (r *RateLimit) announce(ctx context.Context, c call) {
+	if r.mode.Load() != paceActive {
+		return
+	}
+	if perSecond, changed := r.need().News(); changed {
+		c.reporter().emit(ctx, Event{Kind: EventPaceChange, Pace: perSecond})
+	}
 }
 
 func (r *RateLimit) admit(ctx context.Context, a attempt) (permit pace.Permit, result admission) {
@@ -181,7 +191,7 @@ func (r *RateLimit) admit(ctx context.Context, a attempt) (permit pace.Permit, r
 	})
 	if result.waited += waited; !ok {
 		result.refusal = &Error{Reason: ErrRateLimited, Err: ctx.Err()}
-		r.settle(ctx, permit, outcome{err: errAbandoned})
+		r.learn(ctx, permit, errAbandoned)
 	}
 	return permit, result
 }
@@ -218,16 +228,22 @@ func (r *RateLimit) admitAtPace(ctx context.Context, a attempt) (pace.Permit, ad
 	return permit, admission{waited: waited}
 }
 
-// settle passes an answer on. A failure says nothing of the quota.
 func (r *RateLimit) settle(ctx context.Context, permit pace.Permit, o outcome) lease {
-	v, quota := VerdictOf(o.err), scopeOf(ctx).hold.takeQuota()
+	r.learn(ctx, permit, o.err)
+	return nil
+}
+
+// learn passes on how an attempt ended. A failure says nothing of the quota. The
+// permit is zero if the attempt went while there was nothing to wait for.
+func (r *RateLimit) learn(ctx context.Context, permit pace.Permit, err error) {
+	v, quota := VerdictOf(err), scopeOf(ctx).hold.takeQuota()
 	learning, held := !r.cfg.DisableLearning, permit != pace.Permit{}
 	switch {
 	case v.Throttled && (held || learning):
 		r.need().Throttled(permit, v.RetryAfter)
 	case v.Outcome != Success && !held:
-		return nil
-	case v.NotSent && held, errors.Is(o.err, errAbandoned):
+		return
+	case v.NotSent && held, errors.Is(err, errAbandoned):
 		r.need().Unsent(permit)
 	case v.Outcome != Success:
 		r.need().Unanswered(permit)
@@ -235,7 +251,6 @@ func (r *RateLimit) settle(ctx context.Context, permit pace.Permit, o outcome) l
 		r.need().Accepted(permit, quota)
 	}
 	r.mode.CompareAndSwap(paceUnused, paceIdle)
-	return nil
 }
 
 func (*RateLimit) queueName() string  { return label(ErrRateLimited) }
