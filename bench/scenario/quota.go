@@ -23,8 +23,8 @@ const (
 
 // A QuotaScenario is an HTTP API that turns requests away, and the calls to it.
 type QuotaScenario struct {
-	Name string
-	Seed uint64
+	Name  string
+	Seed  uint64
 	Point // Rate sizes the API, whose workers are 80% busy at that rate
 
 	Quota      float64       // requests a second; 0 for no quota
@@ -96,10 +96,10 @@ func RunQuota(t *testing.T, s QuotaScenario, c HTTPClient) (r QuotaResult) {
 		s.offer(func(began time.Duration) {
 			mu.Lock()
 			client := clients[random.IntN(len(clients))]
-			call := &quotaCall{overdrawn: s.measured(began) && random.Float64() < s.OneAccount}
+			call := &quotaCall{patient: s.Patient, overdrawn: s.measured(began) && random.Float64() < s.OneAccount}
 			mu.Unlock()
 
-			ok := call.send(client, s.Patient)
+			ok := call.send(client)
 
 			mu.Lock()
 			defer mu.Unlock()
@@ -145,9 +145,10 @@ func (s QuotaScenario) offer(call func(began time.Duration)) {
 	workers.Wait()
 }
 
-func (c *quotaCall) send(client http.RoundTripper, patient bool) (ok bool) {
-	ctx := context.WithValue(context.Background(), quotaCallKey{}, c)
-	if patient {
+func (c *quotaCall) send(client http.RoundTripper) (ok bool) {
+	ctx, cancel := context.WithCancel(context.WithValue(context.Background(), quotaCallKey{}, c))
+	defer cancel() // failsafe-go keeps a goroutine until the context ends.
+	if c.patient {
 		ctx = brace.Patient(ctx)
 	}
 	req, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://api.invalid/", nil) // the URL is constant

@@ -22,7 +22,7 @@ type HTTPClient struct {
 	New  func(base http.RoundTripper, timeout time.Duration) http.RoundTripper
 }
 
-// The HTTP clients. Only brace knows what a patient call is.
+// The HTTP clients. failsafe-go has nothing like a patient call.
 var (
 	FailsafeHTTP = HTTPClient{"failsafe-go", failsafeHTTP}
 	AWSAdaptive  = HTTPClient{"AWS adaptive", awsAdaptive}
@@ -35,6 +35,8 @@ func braceHTTP(base http.RoundTripper, d time.Duration) http.RoundTripper {
 
 // failsafeHTTP is failsafe-go's retry policy for HTTP, which obeys Retry-After,
 // with brace's default backoff where there is none.
+//
+//nolint:bodyclose // A response is only a type argument here.
 func failsafeHTTP(base http.RoundTripper, d time.Duration) http.RoundTripper {
 	retries := failsafehttp.NewRetryPolicyBuilder().WithBackoff(baseDelay, maxDelay).WithJitterFactor(jitter)
 	return failsafehttp.NewRoundTripper(base, retries.Build(), timeout.New[*http.Response](d))
@@ -43,7 +45,8 @@ func failsafeHTTP(base http.RoundTripper, d time.Duration) http.RoundTripper {
 // awsAdaptive is the AWS SDK's own retry loop in adaptive mode, with its defaults.
 // A 429 is given the error code by which the SDK knows throttling.
 func awsAdaptive(base http.RoundTripper, d time.Duration) http.RoundTripper {
-	loop := retry.NewAttemptMiddleware(retry.NewAdaptiveMode(), func(req any) any { return req })
+	mode := retry.NewAdaptiveMode(func(o *retry.AdaptiveModeOptions) { o.FailOnNoAttemptTokens = true })
+	loop := retry.NewAttemptMiddleware(awsQueue{mode, d, make(chan struct{}, 1)}, func(req any) any { return req })
 	return roundTripFunc(func(req *http.Request) (resp *http.Response, err error) {
 		send := func(ctx context.Context, _ middleware.FinalizeInput) (out middleware.FinalizeOutput, _ middleware.Metadata, err error) {
 			ctx, cancel := context.WithTimeout(ctx, d)
@@ -56,6 +59,34 @@ func awsAdaptive(base http.RoundTripper, d time.Duration) http.RoundTripper {
 		_, _, err = loop.HandleFinalize(req.Context(), middleware.FinalizeInput{Request: req}, middleware.FinalizeHandlerFunc(send))
 		return resp, err
 	})
+}
+
+// awsQueue waits for the SDK's tokens in place of its own loop, whose sleeps round
+// to zero and so stop virtual time. Calls wait in order, and as long as at brace:
+// for one timeout, unless they are patient.
+type awsQueue struct {
+	*retry.AdaptiveMode
+	maxWait time.Duration
+	head    chan struct{}
+}
+
+func (q awsQueue) GetAttemptToken(ctx context.Context) (release func(error) error, err error) {
+	if !ctx.Value(quotaCallKey{}).(*quotaCall).patient {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, q.maxWait)
+		defer cancel()
+	}
+	select {
+	case q.head <- struct{}{}:
+		defer func() { <-q.head }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	for {
+		if release, err = q.AdaptiveMode.GetAttemptToken(ctx); err == nil || sleep(ctx, time.Millisecond) != nil {
+			return release, err
+		}
+	}
 }
 
 func awsError(resp *http.Response) error {

@@ -13,6 +13,7 @@ const turnAwayTime = 5 * time.Millisecond
 
 // A quotaCall travels in the context of its requests.
 type quotaCall struct {
+	patient   bool
 	overdrawn bool // it is the one account's
 	requests  atomic.Int64
 }

@@ -58,6 +58,12 @@ func TestAPatientBatchFinishesUnderAQuota(t *testing.T) {
 	})
 }
 
+func TestAPatientBatchUsesTheCapacity(t *testing.T) {
+	r := scenario.RunQuota(t, scenario.PatientBatch, scenario.BraceHTTP)
+	assert.InDelta(t, 1, r.Succeeded.Share(), 0)
+	assert.GreaterOrEqual(t, r.Used, 0.9)
+}
+
 func TestPatientCallsRideOutARestart(t *testing.T) {
 	r := scenario.RunQuota(t, scenario.Restart, scenario.BraceHTTP)
 	assert.InDelta(t, 1, r.Succeeded.Share(), 0)

@@ -65,7 +65,7 @@ func run(ctx context.Context, out io.Writer) error {
 		}
 	}
 
-	// The bucket is full at the start, and it refills while the API is down.
+	// The bucket is full at the start, and keeps what it earns while the API is down.
 	least := float64(jobs-quota) / quota
 	t := api.tally()
 	fmt.Fprintf(out, "%d of %d jobs done, %d twice, in %.1fs; the quota allows no less than %.1fs.\n", t.jobs, jobs, t.twice, time.Since(start).Seconds(), least)
