@@ -156,9 +156,9 @@ func (c *BreakerConfig) cooldown(previous, downFor time.Duration) time.Duration 
 	if !c.selfTuned {
 		return min(max(times(previous, 2), c.OpenFor), c.MaxOpenFor)
 	}
-	// Doubling can sleep through as much good time as the outage lasted. A
-	// sixteenth bounds that loss, and the jitter keeps instances out of step.
-	d := min(max(downFor/16, time.Second), defaultOpenFor)
+	// Doubling can sleep through as much good time as the outage lasted. A small
+	// share of it bounds that loss, and the jitter keeps instances out of step.
+	d := min(max(downFor/24, time.Second), defaultOpenFor)
 	return between(d*7/10, d)
 }
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"slices"
 	"strings"
 	"sync"
 
@@ -113,21 +112,20 @@ func (g *Group) Members() iter.Seq[Member] {
 func (g *Group) all() []*member {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return slices.Collect(g.members.Values())
+	return g.members.Values()
 }
 
 // Stats returns the counts over all keys.
 func (g *Group) Stats() Stats {
 	s := g.ledger.stats()
 	s.Bulkhead = g.overall.Usage()
-	for m := range g.Members() {
+	for _, m := range g.all() {
+		p := m.breaker.phase.Load()
 		s.Members++
-		s.Forced = s.Forced || m.Forced
-		if m.State != StateClosed {
+		s.Forced = s.Forced || p.forced
+		if p.state != StateClosed {
 			s.OpenMembers++
 		}
-	}
-	for _, m := range g.all() {
 		s.Waiting += m.breaker.patient.waiting() + m.standard.retry.room.waiting() + m.standard.pacer.status().Waiting
 	}
 	if s.Members > 0 && s.OpenMembers == s.Members {

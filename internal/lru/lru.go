@@ -2,17 +2,22 @@
 // decides when to evict, and provides the lock.
 package lru
 
-import "iter"
+import "slices"
 
 // List is the map. The zero value is empty, and must not be copied after use.
 type List[K comparable, V any] struct {
 	nodes map[K]*node[K, V]
 	ring  node[K, V] // sentinel: next is the oldest node, prev the newest
+
+	// The values lie side by side, so that copying them all holds the owner's lock
+	// only briefly. values[i] is that of owners[i].
+	values []V
+	owners []*node[K, V]
 }
 
 type node[K comparable, V any] struct {
 	key        K
-	value      V
+	index      int
 	prev, next *node[K, V]
 }
 
@@ -27,7 +32,7 @@ func (l *List[K, V]) Get(key K) (v V, ok bool) {
 	}
 	n.unlink()
 	l.append(n)
-	return n.value, true
+	return l.values[n.index], true
 }
 
 // Put sets key's value, and makes it the newest.
@@ -39,11 +44,11 @@ func (l *List[K, V]) Put(key K, v V) {
 	n, ok := l.nodes[key]
 	if ok {
 		n.unlink()
+		l.values[n.index] = v
 	} else {
-		n = &node[K, V]{key: key}
-		l.nodes[key] = n
+		n = &node[K, V]{key: key, index: len(l.values)}
+		l.nodes[key], l.values, l.owners = n, append(l.values, v), append(l.owners, n)
 	}
-	n.value = v
 	l.append(n)
 }
 
@@ -52,22 +57,18 @@ func (l *List[K, V]) Delete(key K) {
 	if n, ok := l.nodes[key]; ok {
 		n.unlink()
 		delete(l.nodes, key)
+		last := len(l.values) - 1
+		l.values[n.index], l.owners[n.index] = l.values[last], l.owners[last]
+		l.owners[n.index].index = n.index
+		l.values, l.owners = slices.Delete(l.values, last, last+1), slices.Delete(l.owners, last, last+1)
 	}
 }
 
 // Oldest returns the entry that was used longest ago. l must not be empty.
-func (l *List[K, V]) Oldest() (K, V) { return l.ring.next.key, l.ring.next.value }
+func (l *List[K, V]) Oldest() (K, V) { return l.ring.next.key, l.values[l.ring.next.index] }
 
-// Values yields the values in no set order.
-func (l *List[K, V]) Values() iter.Seq[V] {
-	return func(yield func(V) bool) {
-		for _, n := range l.nodes {
-			if !yield(n.value) {
-				return
-			}
-		}
-	}
-}
+// Values returns a copy of the values, in no set order.
+func (l *List[K, V]) Values() []V { return slices.Clone(l.values) }
 
 func (l *List[K, V]) append(n *node[K, V]) {
 	n.prev, n.next = l.ring.prev, &l.ring

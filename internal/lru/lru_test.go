@@ -38,7 +38,7 @@ func TestListAgreesWithASliceInOrderOfUse(t *testing.T) {
 		}
 
 		require.Len(t, order, list.Len())
-		require.Equal(t, slices.Sorted(maps.Values(values)), slices.Sorted(list.Values()))
+		require.Equal(t, slices.Sorted(maps.Values(values)), slices.Sorted(slices.Values(list.Values())))
 		if len(order) > 0 {
 			oldest, _ := list.Oldest()
 			require.Equal(t, order[0], oldest)
