@@ -80,9 +80,9 @@ func (c RateLimitConfig) settings() pace.Settings {
 // A pause that an answer asks for holds other calls back only while no answer is
 // being accepted, and then for at most a day. One probe goes every 30 s.
 //
-// Calls wait by [Priority], then by tenant in turn, then first in, first out. A retry
-// that is not [Patient] counts as one priority higher. Only as many calls wait as can
-// go in time, and at most 10,000 beside the patient ones.
+// Calls wait by [Priority], then by tenant in turn, then first in, first out. While
+// retries get through, one that is not [Patient] counts as one priority higher. Only as
+// many calls wait as can go in time, and at most 10,000 beside the patient ones.
 type RateLimit struct {
 	cfg RateLimitConfig
 	*pacer
@@ -211,7 +211,7 @@ func (r *RateLimit) admitAtPace(ctx context.Context, a attempt) (pace.Permit, ad
 		limit = 0
 	}
 	class := a.class()
-	if a.repeat && !a.patient && class.Priority < math.MaxInt8 {
+	if a.repeat && !a.patient && class.Priority < math.MaxInt8 && l.Status().RetriesHelp {
 		class.Priority++ // It has waited its turn once, and cannot afford to again.
 	}
 	var detail error

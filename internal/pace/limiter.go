@@ -126,7 +126,7 @@ type Status struct {
 	Waiting     int
 	RetryAfter  time.Duration // the pause that the dependency stated, or else the time to serve the waiters
 	InCharge    bool          // as for [Learner.InCharge]
-	RetriesHelp bool          // There is a pace, or a retry has been accepted since throttling began.
+	RetriesHelp bool          // as for [Learner.RetriesHelp]
 }
 
 // Status returns the present state.
@@ -134,7 +134,7 @@ func (l *Limiter) Status() (s Status) {
 	l.change(func(now time.Time) {
 		s = Status{PerSecond: l.perSecond(now), Waiting: l.waiters.Len(), RetryAfter: l.delay(now)}
 		s.InCharge = l.settings.Learn && l.learner.InCharge()
-		s.RetriesHelp = s.InCharge && (l.learner.paced() || l.learner.trial.retryAccepted)
+		s.RetriesHelp = l.settings.Learn && l.learner.RetriesHelp()
 		if s.PerSecond > 0 {
 			s.RetryAfter += seconds(float64(s.Waiting) / s.PerSecond)
 		}

@@ -30,8 +30,7 @@ const (
 	tolerance = 0.05
 
 	// Retries that are throttled again while other attempts are accepted point to one
-	// account. A few keep a pace from starting, and it takes more to end one under
-	// which a retry has been accepted.
+	// account. A few are enough to rule out a pace, unless a retry has been accepted.
 	stubbornDoubt = 2
 	stubbornProof = 8
 )
@@ -75,6 +74,7 @@ type episode struct {
 	// stubborn counts the retries that were throttled again right after another
 	// attempt was accepted. An accepted retry clears it, and more take it below 0.
 	stubborn      int
+	retryAccepted bool
 	otherAccepted bool // The last accepted answer was to a first attempt, and is not counted yet.
 	// disorder is by how many attempts throttled answers have lately overtaken each other.
 	disorder float64
@@ -112,14 +112,21 @@ func (l *Learner) InCharge() bool {
 	return l.paced() || l.foreign.sent == 0 && !l.suspectsOneAccount()
 }
 
+// RetriesHelp reports whether l is in charge, and retries get through.
+func (l *Learner) RetriesHelp() bool {
+	return l.InCharge() && (l.retryAccepted || l.retriesInFlight > 1)
+}
+
 // suspectsOneAccount discounts stubborn retries while next to nothing is accepted,
 // since under any quota they would then be throttled again.
 func (l *Learner) suspectsOneAccount() bool {
-	return l.netStubborn() >= stubbornDoubt && l.pause.meanRun < 1/tolerance
+	enough := stubbornDoubt
+	if l.retryAccepted {
+		enough = stubbornProof
+	}
+	// Retries in flight may have been accepted, and not yet answered.
+	return l.stubborn-stubbornDoubt*l.retriesInFlight >= enough && l.pause.meanRun < 1/tolerance
 }
-
-// netStubborn allows for retries that have been accepted and not yet answered.
-func (l *Learner) netStubborn() int { return l.stubborn - stubbornDoubt*l.retriesInFlight }
 
 // Send records an attempt that Delay allows.
 func (l *Learner) Send(now time.Time, retry bool) Permit {
@@ -167,7 +174,8 @@ func (l *Learner) Accepted(now time.Time, p Permit, q Quota) {
 	}
 	l.pause.accepted(p.serial > l.after)
 	if p.retry {
-		l.stubborn, l.trial.retryAccepted = max(min(l.stubborn, 1)-1, -stubbornProof), true
+		l.stubborn = max(min(l.stubborn, 1)-1, -stubbornProof)
+		l.retryAccepted, l.trial.retryAccepted = true, true
 	}
 	l.otherAccepted = !p.retry
 	l.round.accepted(p)
@@ -209,6 +217,7 @@ func (l *Learner) measure(now time.Time, p Permit) {
 	if !ended {
 		return
 	}
+	share := min(maxTrialShare, all.share(), l.round.firstAttemptShare(all))
 	l.round = round{began: now, after: l.sent}
 	if now.After(l.retryAt) {
 		l.foreign = sample{}
@@ -218,8 +227,8 @@ func (l *Learner) measure(now time.Time, p Permit) {
 	case l.foreign.sent > 0 && !all.exceeds(l.foreign):
 		l.foreign = l.foreign.plus(all)
 	default:
-		l.rate, l.trial = newRate(now, perSecond), trial{began: now, before: all}
-		l.stubborn = min(l.stubborn, stubbornDoubt-1)
+		l.rate, l.trial = newRate(now, perSecond), trial{began: now, before: all, share: share}
+		l.stubborn = min(l.stubborn, 0)
 	}
 }
 
@@ -236,12 +245,12 @@ func (l *Learner) slowDown(now time.Time, p Permit, accepted int64) {
 	}
 	l.rate.throttled()
 	switch {
-	case l.trial.failed(l.rate):
+	case l.trial.failed(now, l.rate):
 		l.foreign = l.trial.before
 		// Trials back off exponentially, and take at most a thirtieth of the time.
 		l.retryAt = now.Add(min(max(firstRetrial<<min(l.failedTrials, 4), 30*now.Sub(l.trial.began)), forgetAfter))
 		l.failedTrials++
-	case l.netStubborn() <= stubbornDoubt, l.netStubborn() < stubbornProof && l.trial.retryAccepted:
+	case !l.suspectsOneAccount():
 		return
 	}
 	l.rate, l.round = rate{}, round{}

@@ -63,13 +63,13 @@ func TestWhatHoldsAttemptsBack(t *testing.T) {
 		},
 		"a quick run only backs off, until slower answers have had time to come": {
 			{times: 39, gap: ms, throttled: true, pause: 60 * s},
-			{gap: 2 * ms, throttled: true, pause: 60 * s, delay: 10 * ms, asked: 60 * s},
+			{gap: 2 * ms, throttled: true, pause: 60 * s, delay: 5 * ms, asked: 60 * s},
 			{gap: 460 * ms, throttled: true, pause: 60 * s, delay: 30 * s, asked: 60 * s},
 		},
 		"with no pause stated, it backs off exponentially": {
-			{times: 11, gap: 400 * ms, throttled: true, delay: s},
-			{gap: 4 * s, throttled: true, delay: 2 * s},
-			{times: 5, gap: 30 * s, throttled: true, delay: 30 * s},
+			{times: 11, gap: 400 * ms, throttled: true, delay: 500 * ms},
+			{gap: 4 * s, throttled: true, delay: s},
+			{times: 8, gap: 30 * s, throttled: true, delay: 30 * s},
 		},
 		"a run that chance could give binds nothing": {
 			{times: 3, gap: s, throttled: true, pause: 60 * s},

@@ -51,7 +51,7 @@ func (p *pause) throttled(now time.Time, asked time.Duration, retry bool) {
 	if p.run < p.longRun(lasted) {
 		return
 	}
-	p.gap = lasted / 4
+	p.gap = lasted / 8 // So an eighth of the time is the most that is lost after the run ends.
 	if asked > 0 && (lasted >= bindAfter || asked < p.gap) {
 		p.gap = asked
 	}

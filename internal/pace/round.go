@@ -87,3 +87,10 @@ func (r *round) add(p Permit, disorder float64) (all sample, perSecond float64, 
 	}
 	return all, all.accepted() / lasted.Seconds(), true
 }
+
+// firstAttemptShare returns the throttled share without the retries, since one
+// account's would swell it. It is smoothed by Laplace's rule of succession.
+func (r *round) firstAttemptShare(all sample) float64 {
+	throttled := all.throttled - r.retries.throttled
+	return (throttled + 1) / (max(all.sent-r.retries.sent, throttled) + 2)
+}

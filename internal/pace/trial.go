@@ -13,6 +13,13 @@ const (
 	patientVerdict = 15
 )
 
+// maxTrialShare caps the share that a trial expects. Were it to expect nearly all
+// attempts to be throttled, two that are accepted by chance would vindicate the pace.
+const maxTrialShare = 0.6
+
+// longTrial is how long a pace has to show that it does some good.
+const longTrial = 1500 * time.Millisecond
+
 // maxSlowdown ends a pace that throttling follows however far it falls.
 const maxSlowdown = 10
 
@@ -24,7 +31,8 @@ const maxSlowdown = 10
 // spent turns everything away until it ends, at any pace.
 type trial struct {
 	began  time.Time
-	before sample // the round that led to the pace
+	before sample  // the round that led to the pace
+	share  float64 // of its first attempts that were throttled
 
 	runs          int
 	against       float64 // the logarithm of the odds that the pace is in vain
@@ -33,15 +41,14 @@ type trial struct {
 
 // add weighs some accepted attempts, and the run of throttled ones that follows them.
 func (t *trial) add(accepted int64) {
-	share := t.before.share()
 	// The first accepted attempt only ends the run before.
-	t.against = max(t.against+float64(accepted-1)*math.Log((1-share)/(1-share/3)), -verdict) + math.Log(3)
+	t.against = max(t.against+float64(accepted-1)*math.Log((1-t.share)/(1-t.share/3)), -verdict) + math.Log(3)
 	t.runs++
 }
 
 // failed judges a pace that keeps falling on less evidence, since a slow one is slow
 // to gather more.
-func (t *trial) failed(r rate) bool {
+func (t *trial) failed(now time.Time, r rate) bool {
 	slowdown := r.peak / r.perSecond
 	switch {
 	case slowdown > maxSlowdown, r.perSecond <= minRate:
@@ -49,6 +56,6 @@ func (t *trial) failed(r rate) bool {
 	case t.retryAccepted:
 		return t.against >= patientVerdict || slowdown > 3 && t.against > verdict
 	default:
-		return t.against >= verdict || slowdown > 2 && t.against > 0
+		return t.against >= verdict || t.against > 0 && (slowdown > 2 || now.Sub(t.began) > longTrial)
 	}
 }
