@@ -101,7 +101,7 @@ func (r *Retry) plan(ctx context.Context, c call, cfg *RetryConfig, h *history, 
 		return 0, ErrRetriesExhausted
 	case v.Retry == NotRetryable, c.scope.atMostOnce && !v.NotSent, !cfg.wants(h.err, v):
 		return 0, ErrNotRetryable
-	case patient && v.Throttled: // It costs no attempt.
+	case patient && (v.Throttled || c.scope.itinerary.awaitsEndpoints()): // It costs no attempt.
 	case patient && v.Outcome == Failure:
 		if h.patient.exhausted(&r.pulse, answered, cfg.MaxAttempts) {
 			return 0, ErrRetriesExhausted
