@@ -80,10 +80,14 @@ func (l *AdaptiveLimit) Do(ctx context.Context, fn func(context.Context) error) 
 }
 
 func (l *AdaptiveLimit) run(ctx context.Context, c call) (trace, error) {
-	if l.cfg.Disabled {
-		return c.next(ctx)
+	switch {
+	case l.cfg.Disabled:
+	case c.plain() && l.limiter.TryUntimed():
+		defer l.limiter.ReleaseUntimed()
+	default:
+		return pass(ctx, c, l)
 	}
-	return pass(ctx, c, l)
+	return c.next(ctx)
 }
 
 type limitPermit struct {
@@ -92,6 +96,9 @@ type limitPermit struct {
 }
 
 func (l *AdaptiveLimit) admit(ctx context.Context, a attempt) (limitPermit, admission) {
+	if l.limiter.TryUntimed() {
+		return limitPermit{}, admission{}
+	}
 	p, ok := l.limiter.TryAcquire(repeats(a))
 	if ok && !p.Limited {
 		return limitPermit{Permit: p}, admission{}
@@ -161,6 +168,7 @@ func (l *AdaptiveLimit) judge(ctx context.Context, err error) (_ overload.Outcom
 }
 
 func (l *AdaptiveLimit) observesOnly() bool { return l.cfg.ObserveOnly }
+func (*AdaptiveLimit) queueName() string    { return label(ErrOverloaded) }
 func (l *AdaptiveLimit) describe(s *Stats)  { s.AdaptiveLimit = l.Usage() }
 
 // Usage returns the calls in flight and waiting, and the limit while there is one.

@@ -12,6 +12,7 @@
 package overload
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -64,10 +65,10 @@ const (
 
 // A Ticket stands for one admitted call.
 type Ticket struct {
-	start  time.Duration
-	load   int32  // calls in flight, this one included
-	round  uint32 // 0 if it belongs to none
-	repeat bool
+	start         time.Duration
+	load          int32  // calls in flight, this one included
+	round         uint32 // 0 if it belongs to none
+	repeat, first bool
 }
 
 // A Controller decides how many calls may be in flight. It has no lock. Its zero
@@ -90,12 +91,14 @@ type Controller struct {
 
 // An episode is what has been learned since the limit came on.
 type episode struct {
-	queueing    evidence
-	throughput  float64       // the most that the dependency has lately given, in calls a second
-	beforeProbe time.Duration // the latency
-	allowed     time.Duration // how long late calls were given; 0 if there were none
-	rounds      int           // since the last probe
-	calm        int           // rounds in a row
+	queueing         evidence
+	throughput       float64       // the most that the dependency has lately given, in calls a second
+	healthy          time.Duration // the usual latency before it
+	ended, lateCalls int
+	beforeProbe      time.Duration // the latency
+	allowed          time.Duration // how long late calls were given; 0 if there were none
+	rounds           int           // since the last probe
+	calm             int           // rounds in a row
 }
 
 // State returns what the controller is doing.
@@ -103,14 +106,16 @@ func (c *Controller) State() State { return c.state }
 
 // Limit returns how many calls may be in flight, or 0 for any number.
 func (c *Controller) Limit() int {
-	switch c.state {
-	case Unlimited:
+	limit := c.limit
+	switch {
+	case c.state == Unlimited:
 		return 0
-	case Stalled:
+	case c.state == Stalled:
 		return 1
-	default:
-		return int(max(math.Round(c.limit), 1))
+	case c.state == Probing && c.round.nearlyOver(): // Its stragglers need no low load.
+		limit *= 2
 	}
+	return int(max(math.Round(limit), 1))
 }
 
 // HoldsRepeats reports whether retries and hedges should wait for the next answer.
@@ -149,7 +154,7 @@ func (c *Controller) Observe(now time.Duration, inFlight, waiting int) {
 func (c *Controller) Admit(now time.Duration, load int, repeat bool) Ticket {
 	c.activeAt = now
 	c.silence.admitted(now, repeat)
-	t := Ticket{start: now, load: int32(load), repeat: repeat}
+	t := Ticket{start: now, load: int32(load), repeat: repeat, first: c.detector.admitted()}
 	if c.state == Unlimited || c.state == Stalled || c.round.full {
 		return t
 	}
@@ -182,7 +187,7 @@ func (c *Controller) End(now time.Duration, t Ticket, o Outcome, inFlight int) {
 	late := false
 	switch {
 	case o == Answered:
-		c.answered(now, s)
+		c.answered(now, s, t.first)
 	case o == Failed:
 		c.silence = silence{since: now}
 	case o == TimedOut && s.latency > c.detector.usual: // An impatient caller shows nothing.
@@ -201,8 +206,12 @@ func (c *Controller) End(now time.Duration, t Ticket, o Outcome, inFlight int) {
 		}
 		return
 	}
+	c.ended++
 	if late {
 		c.allowed = max(c.allowed, s.latency)
+		if c.lateCalls++; c.lateCalls >= leastLate && c.lateCalls > c.ended/10 {
+			c.queueing = proven
+		}
 	}
 	if t.round == c.round.id {
 		c.round.ended++
@@ -215,12 +224,12 @@ func (c *Controller) End(now time.Duration, t Ticket, o Outcome, inFlight int) {
 	}
 }
 
-func (c *Controller) answered(now time.Duration, s sample) {
+func (c *Controller) answered(now time.Duration, s sample, first bool) {
 	c.silence = silence{since: now}
 	c.detector.answered(s)
 	switch {
 	case c.state == Unlimited:
-		c.detector.learn()
+		c.detector.learn(s, first)
 	case c.state == Stalled && c.queueing == proven:
 		c.enter(Probing, c.limit)
 	case c.state == Stalled:
@@ -231,8 +240,7 @@ func (c *Controller) answered(now time.Duration, s sample) {
 // late reports whether a timeout was a queue's doing, which it was if answers come
 // near to timing out too. Calls that hang while others are as quick as ever are no queue.
 func (c *Controller) late(took time.Duration) bool {
-	recent := c.detector.recent.latency
-	return recent > took/3 && (c.state != Unlimited || recent > scale(c.detector.usual, gain))
+	return c.detector.recent.latency > max(took/3, scale(cmp.Or(c.healthy, c.detector.usual), gain))
 }
 
 func (c *Controller) stall(now, took time.Duration) {
@@ -301,7 +309,12 @@ func (c *Controller) probed(m sample) {
 }
 
 func (c *Controller) limited(m sample) {
-	c.rounds, c.calm, c.throughput = c.rounds+1, c.calm+1, m.throughput()
+	c.rounds, c.calm = c.rounds+1, c.calm+1
+	if c.queueing == proven { // One lucky round must not raise the limit for good.
+		c.throughput += (m.throughput() - c.throughput) / 3
+	} else {
+		c.throughput = m.throughput()
+	}
 	c.detector.usual = min(c.detector.usual, m.latency)
 	if c.detector.usual < scale(m.latency, halved) {
 		c.queueing = proven
@@ -325,8 +338,11 @@ func (c *Controller) limited(m sample) {
 
 func (c *Controller) limitTo(atLeast float64) {
 	limit := max(math.Ceil(gain*c.throughput*c.detector.usual.Seconds()), atLeast)
-	if c.allowed > 0 {
+	switch {
+	case c.queueing == proven && c.allowed > 0:
 		limit = min(limit, headroom*c.throughput*c.allowed.Seconds())
+	case c.queueing != proven && limit > leastRound: // It catches up sooner, like a slow start.
+		limit = max(gain*gain*c.throughput*c.detector.usual.Seconds(), atLeast)
 	}
 	c.enter(Limiting, limit)
 }
@@ -337,6 +353,7 @@ func (c *Controller) probe(m sample) {
 }
 
 func (c *Controller) begin(now time.Duration, s State, limit float64) {
+	c.healthy = c.detector.usual
 	c.backlog = backlog{waitedAt: now, checkedAt: now, record: int(limit)}
 	c.enter(s, math.Ceil(limit))
 }

@@ -22,7 +22,7 @@ const (
 // A detector keeps the statistics of answered calls, and notices when most calls
 // have become slow. It counts them with a cumulative sum (Page's CUSUM).
 type detector struct {
-	answers int
+	answers, firstCalls, firstAnswers int
 	// usual is the mean latency without a queue. Answers can only lower it, as a
 	// queue that grows slowly would drag it along. It takes a probe to raise it.
 	usual time.Duration
@@ -55,9 +55,21 @@ func (d *detector) answered(s sample) {
 	d.recent.load += (s.load - d.recent.load) / float64(short)
 }
 
-// learn updates the usual latency. The first answers may also raise it.
-func (d *detector) learn() {
-	if d.mean < d.usual || d.answers <= shortMemory {
+// admitted reports whether the call is one of the first, which set the usual latency.
+// The first answers would not do, as they are the quickest of many.
+func (d *detector) admitted() (first bool) {
+	d.firstCalls = min(d.firstCalls+1, shortMemory+1)
+	return d.firstCalls <= shortMemory
+}
+
+// learn updates the usual latency after an answer.
+func (d *detector) learn(s sample, first bool) {
+	switch {
+	case first:
+		d.firstAnswers++
+		d.usual += (s.latency - d.usual) / time.Duration(d.firstAnswers)
+		d.mean = max(d.mean, d.usual)
+	case d.firstAnswers == 0 && d.answers < longMemory, d.mean < d.usual:
 		d.usual = d.mean
 	}
 }

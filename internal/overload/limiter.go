@@ -65,17 +65,21 @@ func (l *Limiter) SetTimeout(timeout time.Duration) {
 	l.control.Timeout, l.control.allowed = timeout, min(l.control.allowed, timeout)
 }
 
+// TryUntimed admits most calls of a busy and healthy dependency, without the clock or
+// the lock. Their permit is the zero value.
+func (l *Limiter) TryUntimed() bool {
+	if !l.busy.Load() {
+		return false
+	}
+	if (l.calls.Add(oneAdmission)>>32)%timeEvery != 0 {
+		return true
+	}
+	l.calls.Add(^uint64(oneAdmission - 1)) // It is this call's turn to be timed.
+	return false
+}
+
 // TryAcquire admits a call if there is room. A repeat is a retry or a hedge.
 func (l *Limiter) TryAcquire(repeat bool) (Permit, bool) {
-	if l.busy.Load() {
-		if (l.calls.Add(oneAdmission)>>32)%timeEvery != 0 {
-			return Permit{}, true
-		}
-		l.leave()
-	} else {
-		l.calls.Add(oneAdmission - 1)
-	}
-
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := l.serve()
@@ -127,7 +131,7 @@ func (l *Limiter) Wait(ctx context.Context, class queue.Class, repeat bool) (Per
 		case p, ok := <-w.Value.turn:
 			return p, ok
 		case <-nudge.C:
-			l.Usage()
+			l.catchUp()
 		case <-ctx.Done():
 			if l.giveUp(q, w) {
 				return Permit{}, false
@@ -159,27 +163,35 @@ func (l *Limiter) giveUp(q *queue.Queue[waiter], w *queue.Waiter[waiter]) bool {
 	return q.Remove(w)
 }
 
+// ReleaseUntimed ends a call that TryUntimed admitted.
+func (l *Limiter) ReleaseUntimed() {
+	l.leave() // This comes first, so that a limit that comes on now sees the room.
+	if !l.busy.Load() {
+		l.catchUp()
+	}
+}
+
 // Release ends a call. One that timed out in less than atLeast has merely failed.
 func (l *Limiter) Release(p Permit, o Outcome, atLeast time.Duration) {
-	timed := p.ticket.load > 0
-	if !timed {
-		l.leave() // This comes first, so that a limit that comes on now sees the room.
-		if l.busy.Load() {
-			return
-		}
+	if p == (Permit{}) {
+		l.ReleaseUntimed()
+		return
 	}
-
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Since(l.born)
-	if timed {
-		if o == TimedOut && now-p.ticket.start < atLeast {
-			o = Failed
-		}
-		l.leave()
-		l.control.End(now, p.ticket, o, l.inFlight())
+	if o == TimedOut && now-p.ticket.start < atLeast {
+		o = Failed
 	}
+	l.leave()
+	l.control.End(now, p.ticket, o, l.inFlight())
 	l.serveAt(now)
+}
+
+func (l *Limiter) catchUp() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.serve()
 }
 
 // Usage returns the calls in flight and waiting, and the limit, or 0 for none.
@@ -201,7 +213,7 @@ func (l *Limiter) holds(repeat bool) bool { return repeat && l.control.HoldsRepe
 
 func (l *Limiter) admit(now time.Duration, repeat bool) Permit {
 	l.admittedAt = now
-	load := int32(l.calls.Add(1))
+	load := int32(l.calls.Add(oneAdmission))
 	return Permit{l.control.Admit(now, int(load), repeat), l.control.state != Unlimited}
 }
 

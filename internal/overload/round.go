@@ -54,6 +54,8 @@ func (r *round) lossy() bool {
 	return r.late >= leastLate && float64(r.late) > lateShare*float64(r.calls)
 }
 
+func (r *round) nearlyOver() bool { return r.full && 4*r.ended >= 3*r.calls }
+
 // over does not wait for a call that has run for longer than patience, as it may be stuck.
 func (r *round) over(now, patience time.Duration) bool {
 	return r.lossy() || r.full && (r.ended == r.calls || now-r.latest > patience)

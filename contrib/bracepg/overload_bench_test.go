@@ -1,0 +1,78 @@
+package bracepg_test
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/brace-go/brace"
+)
+
+// BenchmarkOverload offers PostgreSQL, through a pool of 8 connections, queries of
+// 40 ms: 100 a second for 3 s, and then 400 for 15 s, which is twice its capacity.
+// It reports the queries that succeed in the overload as a share of that capacity,
+// and their latency in multiples of the median before it.
+//
+//	go test -run '^$' -bench Overload -benchtime 1x
+func BenchmarkOverload(b *testing.B) {
+	const (
+		connections, query = 8, 40 * time.Millisecond
+		calm, overload     = 3 * time.Second, 15 * time.Second
+	)
+	dependency, err := brace.New(brace.Config{Name: "postgres"})
+	require.NoError(b, err)
+	for _, client := range []struct {
+		name   string
+		policy brace.Policy
+	}{{"timeout only", brace.NewTimeout(5 * time.Second)}, {"brace", dependency}} {
+		b.Run(client.name, func(b *testing.B) {
+			db := newDatabase(b, "pool_min_conns=8", "pool_max_conns=8")
+			call := func() error {
+				return client.policy.Do(b.Context(), func(ctx context.Context) error {
+					_, err := db.Exec(ctx, "SELECT pg_sleep($1)", query.Seconds())
+					return err
+				})
+			}
+			for b.Loop() {
+				usual, _ := offerQueries(100, calm, call)
+				took, inTime := offerQueries(400, overload, call)
+				require.NotEmpty(b, usual)
+				require.NotEmpty(b, took)
+				b.ReportMetric(100*float64(inTime)/(connections*float64(overload/query)), "%capacity")
+				b.ReportMetric(float64(took[len(took)/2])/float64(usual[len(usual)/2]), "median/usual")
+				b.ReportMetric(float64(took[len(took)*99/100])/float64(usual[len(usual)/2]), "p99/usual")
+			}
+			b.ReportMetric(0, "ns/op")
+		})
+	}
+}
+
+// offerQueries makes calls at Poisson times, however earlier ones fare. It returns the
+// sorted latencies of the successes, and how many of them ended within length.
+func offerQueries(rate float64, length time.Duration, call func() error) (took []time.Duration, inTime int) {
+	var mu sync.Mutex
+	var calls sync.WaitGroup
+	random, began := rand.New(rand.NewPCG(1, 1)), time.Now()
+	for due := time.Duration(0); due < length; due += time.Duration(random.ExpFloat64() / rate * float64(time.Second)) {
+		time.Sleep(due - time.Since(began))
+		calls.Go(func() {
+			if call() != nil {
+				return
+			}
+			ended := time.Since(began)
+			mu.Lock()
+			defer mu.Unlock()
+			if took = append(took, ended-due); ended < length {
+				inTime++
+			}
+		})
+	}
+	calls.Wait()
+	slices.Sort(took)
+	return took, inTime
+}
