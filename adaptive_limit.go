@@ -40,7 +40,8 @@ func (c AdaptiveLimitConfig) Validate() error {
 // for at most one Timeout over all its attempts, and only while its deadline leaves
 // it twice the recent latency. A [Patient] call waits for as long as it takes. Up to
 // 10,000 others may wait. While calls keep coming faster than they can be served,
-// the newest go first, and the lowest priority waits for only four usual latencies.
+// the newest go first. Once that has lasted for 2 s or a Timeout, the lowest priority
+// waits for only four usual latencies, or 50 ms if that is more.
 //
 // A call that can wait no longer is refused only if there is evidence of overload,
 // so a pause or a dependency that has merely become slower costs no call. A hedge

@@ -124,10 +124,13 @@ func (c *Controller) HoldsRepeats() bool { return c.silence.holdsRepeats() }
 // Latency returns how long calls have taken lately.
 func (c *Controller) Latency() time.Duration { return c.detector.recent.latency }
 
-// Shedding reports whether calls keep coming faster than they can be served. The
-// newest should then go first, and none should wait for longer than ShortWait, as in
-// CoDel with adaptive LIFO.
-func (c *Controller) Shedding() bool { return c.queueing == proven && c.backlog.standing() }
+// NewestFirst reports whether calls keep coming faster than they can be served, so
+// that serving them in order would only make them all late. This is adaptive LIFO.
+func (c *Controller) NewestFirst() bool { return c.queueing == proven && c.backlog.standing() }
+
+// Shedding reports whether that has gone on for so long that calls should not wait
+// for more than ShortWait, as in CoDel.
+func (c *Controller) Shedding() bool { return c.queueing == proven && c.backlog.lasting }
 
 // ShortWait returns how long a call may wait while the controller is shedding.
 func (c *Controller) ShortWait() time.Duration { return max(shortWait*c.detector.usual, noise) }
@@ -146,7 +149,7 @@ func (c *Controller) Observe(now time.Duration, inFlight, waiting int) {
 		c.stall(now, frozen)
 	}
 	if c.state != Unlimited && c.state != Stalled {
-		c.backlog.observe(now, c.ShortWait(), inFlight, waiting)
+		c.backlog.observe(now, c.ShortWait(), c.Timeout, inFlight, waiting)
 	}
 }
 
@@ -158,7 +161,11 @@ func (c *Controller) Admit(now time.Duration, load int, repeat bool) Ticket {
 	if c.state == Unlimited || c.state == Stalled || c.round.full {
 		return t
 	}
-	c.round.add(now, load, &c.detector)
+	atLeast := min(noise, c.Timeout)
+	if c.state == Probing { // Calls are piling up meanwhile.
+		atLeast = 0
+	}
+	c.round.add(now, atLeast, load, &c.detector)
 	t.round = c.round.id
 	return t
 }
@@ -166,7 +173,7 @@ func (c *Controller) Admit(now time.Duration, load int, repeat bool) Ticket {
 // Overflow is for a call over the limit that can wait no longer. It reports whether
 // the call may go all the same, which it may until there is evidence of a queue.
 func (c *Controller) Overflow(waited time.Duration) bool {
-	if c.queueing == proven && waited >= c.ShortWait() {
+	if c.queueing == proven && waited > c.Latency() {
 		c.backlog.growths = standingGrowths // It has stopped growing only because calls give up.
 	}
 	if c.queueing != unproven || c.state == Stalled {
@@ -250,6 +257,7 @@ func (c *Controller) stall(now, took time.Duration) {
 		return
 	}
 	c.queueing, c.throughput, c.beforeProbe = proven, recent.throughput(), scale(took, headroom)
+	c.allowed = max(c.allowed, took)
 	c.enter(Stalled, min(c.limit, recent.load)/2)
 }
 
@@ -315,14 +323,14 @@ func (c *Controller) limited(m sample) {
 	} else {
 		c.throughput = m.throughput()
 	}
-	c.detector.usual = min(c.detector.usual, m.latency)
+	c.detector.usual = min(c.detector.usual, max(m.latency, c.detector.mean))
 	if c.detector.usual < scale(m.latency, halved) {
 		c.queueing = proven
 	}
 	if c.backlog.waitedAt >= c.round.began {
 		c.calm = 0
 	} else {
-		c.backlog.growths = 0
+		c.backlog.growths, c.backlog.lasting = 0, false
 	}
 	switch {
 	case c.calm >= calmRounds:
@@ -337,12 +345,15 @@ func (c *Controller) limited(m sample) {
 }
 
 func (c *Controller) limitTo(atLeast float64) {
-	limit := max(math.Ceil(gain*c.throughput*c.detector.usual.Seconds()), atLeast)
+	target := max(scale(c.detector.usual, gain), c.detector.usual+min(timeSlice, c.Timeout/10))
+	limit := math.Ceil(c.throughput * target.Seconds())
 	switch {
 	case c.queueing == proven && c.allowed > 0:
-		limit = min(limit, headroom*c.throughput*c.allowed.Seconds())
+		limit = min(max(limit, atLeast), headroom*c.throughput*c.allowed.Seconds())
 	case c.queueing != proven && limit > leastRound: // It catches up sooner, like a slow start.
-		limit = max(gain*gain*c.throughput*c.detector.usual.Seconds(), atLeast)
+		limit = max(gain*limit, atLeast)
+	default:
+		limit = max(limit, atLeast)
 	}
 	c.enter(Limiting, limit)
 }
@@ -354,7 +365,7 @@ func (c *Controller) probe(m sample) {
 
 func (c *Controller) begin(now time.Duration, s State, limit float64) {
 	c.healthy = c.detector.usual
-	c.backlog = backlog{waitedAt: now, checkedAt: now, record: int(limit)}
+	c.backlog = backlog{emptyAt: now, waitedAt: now, checkedAt: now, record: int(limit)}
 	c.enter(s, math.Ceil(limit))
 }
 

@@ -9,8 +9,9 @@ const (
 	// By Markov's inequality, at most 40% of calls take over 2.5 times their mean,
 	// however their latencies are distributed. So most of them can only after a change.
 	slowFactor = 2.5
-	// A busy Go scheduler or a garbage collection delays calls by about this much.
-	noise = 25 * time.Millisecond
+	// On a busy CPU, a call waits for several of the Go scheduler's time slices.
+	timeSlice = 10 * time.Millisecond
+	noise     = 5 * timeSlice
 
 	longMemory  = 64 // answers
 	shortMemory = 8  // answers

@@ -227,7 +227,7 @@ func (l *Limiter) serve() (now time.Duration) {
 func (l *Limiter) serveAt(now time.Duration) {
 	l.control.Observe(now, l.inFlight(), l.waiters.Len())
 	l.updateBusy(now)
-	l.waiters.NewestFirst = l.control.Shedding()
+	l.waiters.NewestFirst = l.control.NewestFirst()
 	for l.waiters.Len() > 0 && l.hasRoom(now) {
 		l.grant(now, l.waiters.Pop().Value)
 	}

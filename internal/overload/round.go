@@ -26,8 +26,8 @@ type round struct {
 }
 
 // add takes a call in. The round is full once its mean will be precise enough, and
-// the load has had time to settle. A high load brings more calls in no more time.
-func (r *round) add(now time.Duration, load int, d *detector) {
+// the load and the noise have had time to even out. A high load brings more calls in no more time.
+func (r *round) add(now, atLeast time.Duration, load int, d *detector) {
 	if r.calls == 0 {
 		r.began = now
 	}
@@ -35,7 +35,7 @@ func (r *round) add(now time.Duration, load int, d *detector) {
 	errorOfOne := float64(d.spread) / float64(max(d.mean, 1)) / precision
 	enough := float64(r.calls) >= max(errorOfOne*errorOfOne, float64(min(load, 4*leastRound)), leastRound)
 	age := now - r.began
-	r.full = enough && age >= d.usual || age > longestRound*max(d.usual, d.recent.latency)
+	r.full = age >= max(d.usual, atLeast) && (enough || age > longestRound*max(d.usual, d.recent.latency))
 }
 
 func (r *round) count(s sample, slow, late bool) {
