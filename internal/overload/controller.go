@@ -173,6 +173,7 @@ func (c *Controller) Admit(now time.Duration, load int, repeat bool) Ticket {
 // Overflow is for a call over the limit that can wait no longer. It reports whether
 // the call may go all the same, which it may until there is evidence of a queue.
 func (c *Controller) Overflow(waited time.Duration) bool {
+	c.backlog.waitedAt = c.activeAt // The limit is needed, even if no call has time to wait.
 	if c.queueing == proven && waited > c.Latency() {
 		c.backlog.growths = standingGrowths // It has stopped growing only because calls give up.
 	}
@@ -308,7 +309,8 @@ func (c *Controller) probed(m sample) {
 	}
 	c.throughput = max(c.throughput, m.throughput())
 	confirms := c.rounds > 0 && !differ(m.latency, c.detector.usual) // what the last probe found
-	if m.halvable() && fell && !confirms {
+	rose := c.beforeProbe < scale(m.latency, sameLatency) // behind calls whose callers have left
+	if m.halvable() && (fell && !confirms || rose && c.round.late > 0) {
 		c.probe(m)
 		return
 	}
@@ -360,7 +362,7 @@ func (c *Controller) limitTo(atLeast float64) {
 
 func (c *Controller) probe(m sample) {
 	c.beforeProbe = m.latency
-	c.enter(Probing, m.load/2)
+	c.enter(Probing, math.Floor(math.Round(m.load)/2))
 }
 
 func (c *Controller) begin(now time.Duration, s State, limit float64) {
