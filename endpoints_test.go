@@ -302,6 +302,20 @@ func TestReadsMoveToTheStandbyWhileWritesFail(t *testing.T) {
 	}
 }
 
+func TestAPatientWriteWaitsForTheEndpointsWhileReadsUseTheStandby(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{Endpoints: abc, Standby: []string{"standby"}})
+		r := newReplicas(fail, abc...)
+		r.offer(t.Context(), time.Second, d)
+		written := make(chan error, 1)
+		go func() { written <- d.Do(brace.WithIdempotencyKey(brace.Patient(t.Context()), "key"), r.call) }()
+		r.offer(t.Context(), 3*time.Second, d)
+		assert.Empty(t, written)
+		r.set(nil)
+		assert.NoError(t, <-written)
+	})
+}
+
 func TestAQuietClientOfManyEndpointsFindsTheStandby(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var many []string
