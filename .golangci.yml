@@ -32,6 +32,9 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      - linters: [unparam] # It cannot see that these methods implement a generic interface.
+        text: '\)\.(admit|settle) - '
 
 formatters:
   enable:

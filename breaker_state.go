@@ -227,7 +227,8 @@ func (b *Breaker) reportTo(r *reporter) {
 }
 
 func (b *Breaker) announce(ctx context.Context, most int) {
-	for ; most > 0 && b.announceNext(ctx); most-- {
+	for most > 0 && b.announceNext(ctx) {
+		most--
 	}
 }
 

@@ -147,17 +147,25 @@ func (c call) vet(ctx context.Context, err error) error {
 		v.NotSent = false
 		return Mark(err, v)
 	}
+	if !v.NotSent && !v.Throttled && !v.Conflict {
+		return err
+	}
+	nested, ok := as[*Error](err)
+	switch {
+	case !ok:
+		return err
 	// That a nested call was not sent says nothing of what fn did before it. The one
 	// exception is a.Do(ctx, func { return b.Do(ctx, ...) }) where neither is a
 	// Dependency, which is taken for a chain written out by hand. Under AtMostOnce it
 	// is not, since a wrong guess would repeat a write.
-	if !v.NotSent {
+	case v.NotSent && (nested.Dependency != "" || c.reporter() != nil || c.scope.atMostOnce):
+		return maybeSent(err)
+	case nested.Dependency != "" && (v.Throttled || v.Conflict): // The quota or the lost race was that dependency's.
+		v.Throttled, v.Conflict = false, false
+		return Mark(err, v)
+	default:
 		return err
 	}
-	if nested, ok := as[*Error](err); ok && (nested.Dependency != "" || c.reporter() != nil || c.scope.atMostOnce) {
-		return maybeSent(err)
-	}
-	return err
 }
 
 func (c call) reporter() *reporter {
@@ -171,7 +179,7 @@ func (c call) reporter() *reporter {
 func (c call) refuse(ctx context.Context, e *Error) error {
 	r := c.reporter()
 	e.Dependency = r.name()
-	e.judge(Verdict{Outcome: Neutral, NotSent: true, Retry: e.verdict.Retry, RetryAfter: e.RetryAfter})
+	e = e.judge(Verdict{Outcome: Neutral, NotSent: true, Retry: e.verdict.Retry, RetryAfter: e.RetryAfter})
 	// Hedge reports a copy that was not sent, and a patient call only goes back to wait.
 	if r != nil && !c.scope.hedge && (e.revokedBy == nil || !c.scope.patient) {
 		r.emit(ctx, Event{Kind: EventRefusal, Reason: label(e.Reason), Priority: c.scope.priority, Err: e})

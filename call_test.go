@@ -160,3 +160,14 @@ func TestABreakerThatOnlyObservesExcusesNoFailedProbe(t *testing.T) {
 		assert.Equal(t, brace.StateOpen, enforcing.State())
 	})
 }
+
+func TestANestedDependencysQuotaDoesNotSlowTheOuter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		outer := newDependency(t, brace.Config{})
+		inner := newDependency(t, brace.Config{Name: "api", RateLimit: brace.RateLimitConfig{DisableLearning: true}})
+		repeat(t.Context(), 50, outer, func(ctx context.Context) error { return inner.Do(ctx, returning(brace.Throttled(errBoom, 0))) })
+		assert.Positive(t, inner.Stats().Throttled)
+		assert.Zero(t, outer.Stats().Throttled)
+		assert.Zero(t, outer.Stats().Refusals)
+	})
+}

@@ -127,7 +127,7 @@ func (r *Registry) Apply(cfg RegistryConfig) error {
 	var changes []func()
 	var errs []error
 	plan := func(kind, name string, known bool, prepare func() (func(), error)) {
-		err := error(nil)
+		var err error
 		if known {
 			var apply func()
 			apply, err = prepare()
