@@ -41,7 +41,7 @@ func (d dialer) dial(ctx context.Context, network, address string) (net.Conn, er
 	return other, nil
 }
 
-// dialOthers dials the host's addresses after the first, one more at each
+// dialOthers dials the host's addresses from the second on, one more at each
 // dialStagger. It calls stop, which ends ctx, once one has connected, and returns
 // that connection or nil.
 func (d dialer) dialOthers(ctx context.Context, network, address string, stop func()) (won net.Conn) {
@@ -50,7 +50,9 @@ func (d dialer) dialOthers(ctx context.Context, network, address string, stop fu
 	if len(ips) < 2 {
 		return nil
 	}
-	others := ips[1:min(len(ips), 1+maxExtraDials)]
+	// The first comes last, and is not left out: a name server may rotate its
+	// answers, so this list need not start where the standard dial's did.
+	others := append(ips[1:], ips[0])[:min(len(ips), maxExtraDials)]
 	results := make(chan net.Conn)
 	for i, ip := range others {
 		go func() {

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"net/url"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -50,4 +51,22 @@ func TestLaterAddressIsReachedWhenTheFirstDropSYNs(t *testing.T) {
 		assert.NoError(t, post.send(t.Context(), newClient(t, dep), fmt.Sprintf("https://%s:%d", name, port)))
 		assert.EqualValues(t, 1, dep.Stats().Attempts)
 	}
+}
+
+func TestLiveAddressIsReachedWhenTheNameServerRotatesItsAnswers(t *testing.T) {
+	address, err := url.Parse(newOrigin(t, true).url)
+	require.NoError(t, err)
+	port, _ := strconv.Atoi(address.Port())
+	dead, live := netip.MustParseAddr("127.0.0.2"), netip.MustParseAddr("127.0.0.1")
+	dropSYNs(t, dead, port)
+	var asked atomic.Bool
+	name := newName(func() []netip.Addr {
+		if asked.Swap(true) {
+			return []netip.Addr{live, dead}
+		}
+		return []netip.Addr{dead, live}
+	})
+
+	dep := dependency(t, brace.Config{Retry: brace.RetryConfig{Disabled: true}})
+	assert.NoError(t, post.send(t.Context(), newClient(t, dep), fmt.Sprintf("https://%s:%d", name, port)))
 }
