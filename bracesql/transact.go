@@ -29,9 +29,12 @@ var ErrCommitUnknown = errors.New("the outcome of COMMIT is unknown")
 //     is not held against the database. To have the transaction run again, mark
 //     the error [brace.Retryable].
 //   - If COMMIT gets no clear answer, the error matches [ErrCommitUnknown] and fn
-//     never runs again, whatever p would do. That includes a connection that
-//     broke unnoticed after fn's last statement. A [brace.Fallback] in p is given
+//     never runs again, whatever p would do. A [brace.Fallback] in p is given
 //     this error too, and should decline it rather than queue the work.
+//
+// With pgx or lib/pq, a trivial query goes before COMMIT. It costs a round trip,
+// and finds a connection that broke after fn's last statement while a retry is
+// still safe. With any other driver, or a wrapped one, that outcome is unknown.
 //
 // The server's errors are known by their SQLState method, which pgx and lib/pq
 // have. With a driver that lacks it, mark them in [brace.Config.Classify].
@@ -39,13 +42,16 @@ var ErrCommitUnknown = errors.New("the outcome of COMMIT is unknown")
 func Transact(ctx context.Context, p brace.Policy, db *sql.DB, opts *sql.TxOptions, fn func(context.Context, *sql.Tx) error) error {
 	begin := func(ctx context.Context) (sqlTx, error) {
 		tx, err := db.BeginTx(ctx, opts)
-		return sqlTx{tx}, err
+		return sqlTx{tx, speaksPostgres(db)}, err
 	}
 	return TransactWith(ctx, p, begin, func(ctx context.Context, tx sqlTx) error { return fn(ctx, tx.tx) })
 }
 
 // sqlTx ignores the contexts, since a [sql.Tx] keeps the one that it began with.
-type sqlTx struct{ tx *sql.Tx }
+type sqlTx struct {
+	tx       *sql.Tx
+	postgres bool
+}
 
 func (s sqlTx) Commit(context.Context) error   { return s.tx.Commit() }
 func (s sqlTx) Rollback(context.Context) error { return s.tx.Rollback() }
@@ -59,6 +65,10 @@ type Tx interface {
 
 // TransactWith is [Transact] for clients that have a transaction type of their
 // own. It calls begin at the start of each attempt.
+//
+// If T has a method Probe(context.Context) error, it is called just before
+// Commit, and should return an error only if the connection is lost. The
+// transaction is then rolled back, and can be retried.
 func TransactWith[T Tx](ctx context.Context, p brace.Policy,
 	begin func(context.Context) (T, error), fn func(context.Context, T) error,
 ) error {
@@ -88,6 +98,9 @@ func attempt[T Tx](ctx context.Context, begin func(context.Context) (T, error), 
 	err = fn(ctx, tx)
 	returned = true
 
+	if p, ok := Tx(tx).(prober); ok && err == nil {
+		err = p.Probe(ctx)
+	}
 	if err == nil {
 		err = ctx.Err() // a COMMIT that is tried too late would leave the outcome in doubt
 	}

@@ -38,6 +38,15 @@ type pgxTx struct{ tx pgx.Tx }
 func (p pgxTx) Commit(ctx context.Context) error   { return asErrTxDone(p.tx.Commit(ctx)) }
 func (p pgxTx) Rollback(ctx context.Context) error { return asErrTxDone(p.tx.Rollback(ctx)) }
 
+// Probe sends an empty query, and returns an error only if the connection is lost.
+func (p pgxTx) Probe(ctx context.Context) error {
+	_, err := p.tx.Exec(ctx, "-- ping")
+	if err == nil || errors.Is(err, pgx.ErrTxClosed) || !p.tx.Conn().IsClosed() {
+		return nil // Commit reports anything else that is wrong
+	}
+	return err
+}
+
 func asErrTxDone(err error) error {
 	if errors.Is(err, pgx.ErrTxClosed) {
 		return sql.ErrTxDone

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brace-go/brace"
+	"github.com/brace-go/brace/bracesql"
 	"github.com/brace-go/brace/contrib/bracepg"
 )
 
@@ -142,6 +143,57 @@ func TestAConnectionCutBeforeCommitIsRetried(t *testing.T) {
 				assert.Len(t, c.db.ledger(), 1)
 			})
 		})
+	}
+}
+
+func TestAConnectionLostAfterTheLastStatementIsRetried(t *testing.T) {
+	for name, lose := range map[string]func(*driverClient) txFunc{
+		"it is cut": func(c *driverClient) txFunc {
+			return func(context.Context, session) error { c.wire.cutBefore(""); return nil }
+		},
+		"the session is ended": func(c *driverClient) txFunc {
+			return func(ctx context.Context, tx session) error {
+				pid, err := tx.number(ctx, "SELECT pg_backend_pid()")
+				c.db.exec(fmt.Sprintf("SELECT pg_terminate_backend(%d, 20000)", pid))
+				return err
+			}
+		},
+		"fn ignores the error": func(c *driverClient) txFunc {
+			return func(ctx context.Context, tx session) error {
+				c.wire.cutAfter("select 42")
+				_ = tx.exec(ctx, "SELECT 42")
+				return nil
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEachDriver(t, func(t *testing.T, c *driverClient) {
+				require.NoError(t, c.transact(t.Context(), newDependency(t, brace.Config{}), orderThen(firstTime(lose(c)))))
+				assert.Equal(t, 2, c.runs())
+				assert.Len(t, c.db.ledger(), 1)
+			})
+		})
+	}
+}
+
+// database/sql closes such rows when it commits.
+func TestRowsLeftOpenAreNotTakenForALostConnection(t *testing.T) {
+	for _, driver := range []string{"pgx", "postgres"} {
+		db := newDatabase(t)
+		pool, err := sql.Open(driver, db.url)
+		require.NoError(t, err)
+		d := newDependency(t, brace.Config{})
+		for query, args := range map[string][]any{
+			"INSERT INTO ledger VALUES ('first', 'paid') RETURNING 1":    nil,
+			"INSERT INTO ledger VALUES ($1, 'paid') RETURNING 'a', 2, 3": {"second"},
+		} {
+			assert.NoError(t, bracesql.Transact(t.Context(), d, pool, nil, func(ctx context.Context, tx *sql.Tx) error {
+				return tx.QueryRowContext(ctx, query, args...).Err()
+			}), driver)
+		}
+		assert.EqualValues(t, 2, d.Stats().Attempts, driver)
+		assert.Len(t, db.ledger(), 2, driver)
+		require.NoError(t, pool.Close())
 	}
 }
 

@@ -1,0 +1,55 @@
+package bracesql
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"reflect"
+	"strings"
+
+	"github.com/brace-go/brace/internal/neterr"
+	"github.com/brace-go/brace/internal/recognize"
+)
+
+// A prober is a [Tx] that can tell whether its connection is gone. A COMMIT that
+// meets a dead connection looks just like one whose reply was lost, so the
+// question has to be asked first.
+type prober interface {
+	Probe(context.Context) error
+}
+
+const probeQuery = "SELECT 1"
+
+// Probe returns an error only if the connection is lost, or the server is failing.
+func (s sqlTx) Probe(ctx context.Context) error {
+	if !s.postgres {
+		return nil
+	}
+	_, err := s.tx.ExecContext(ctx, probeQuery)
+	lost := recognize.Error(err) == recognize.Transient || neterr.Transient(err)
+	if lost || errors.Is(err, driver.ErrBadConn) && s.stillBad(ctx) {
+		return err
+	}
+	return nil // Commit reports anything else that is wrong
+}
+
+// stillBad asks again in another way. To a query, pgx also calls a connection bad
+// when it is only busy with rows that fn left open, and which Commit will close.
+func (s sqlTx) stillBad(ctx context.Context) bool {
+	stmt, err := s.tx.PrepareContext(ctx, probeQuery)
+	if err == nil {
+		_ = stmt.Close()
+	}
+	return errors.Is(err, driver.ErrBadConn)
+}
+
+// speaksPostgres reports whether db uses pgx or lib/pq. Another driver might
+// refuse probeQuery, or lose its place if rows are open.
+func speaksPostgres(db *sql.DB) bool {
+	t := reflect.TypeOf(db.Driver())
+	if t != nil && t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t != nil && (t.PkgPath() == "github.com/lib/pq" || strings.HasPrefix(t.PkgPath(), "github.com/jackc/pgx/"))
+}
