@@ -21,7 +21,7 @@ type attempt struct {
 	ctx    context.Context // the policy's
 	start  time.Time
 	stream *stream      // nil unless the caller opted in
-	guard  *replayGuard // nil unless this is a write without a body
+	guard  *replayGuard // nil unless this is a write that net/http could resend
 	out    http.Request
 	resp   *http.Response
 
@@ -47,6 +47,9 @@ func (x *exchange) try(ctx context.Context) (*attempt, error) {
 	a, err := x.sendUntilTaken(ctx)
 	if a == nil {
 		return nil, err
+	}
+	if err == nil {
+		err = a.readAhead()
 	}
 	v := a.judge(err)
 	if err == nil && v.Outcome == brace.Success && v.Retry != brace.Retryable {
@@ -88,12 +91,8 @@ func (a *attempt) prepare(target *url.URL, body io.ReadCloser) {
 			a.addedKey.Store(true)
 		}
 	}
-	if !readOnly(a.req.Method) && !hasBody(a.req) {
-		ctx = a.guardAgainstReplay(ctx)
-	}
-	a.trace.GetConn, a.trace.GotConn = a.conns.asked, a.gotConn
 
-	a.out = *a.req.WithContext(httptrace.WithClientTrace(ctx, &a.trace))
+	a.out = *a.req
 	a.out.Body = body
 	a.aim(target)
 	a.out.Header = make(http.Header, len(a.req.Header)+2)
@@ -113,9 +112,18 @@ func (a *attempt) prepare(target *url.URL, body io.ReadCloser) {
 	if a.host.mustRetire() && !a.upgrading() {
 		a.retiring, a.out.Close, a.trace.WroteHeaders = true, true, a.conns.wroteHeaders
 	}
-	if !readOnly(a.out.Method) && hasBody(a.req) {
+	switch {
+	case readOnly(a.out.Method):
+	case !hasBody(a.req):
+		ctx = a.guardAgainstReplay(ctx)
+	case a.mustLendGetBody():
+		ctx, a.out.GetBody = a.guardAgainstReplay(ctx), a.lentGetBody
+	default:
 		a.out.GetBody = a.safeGetBody()
 	}
+	// The hooks must all be set by now, or they would hide those of the caller's own trace.
+	a.trace.GetConn, a.trace.GotConn = a.conns.asked, a.gotConn
+	a.out = *a.out.WithContext(httptrace.WithClientTrace(ctx, &a.trace))
 }
 
 // send calls the Base once, and keeps the response or returns the error.
@@ -123,6 +131,9 @@ func (a *attempt) send() (err error) {
 	a.resp, err = a.roundTrip() //nolint:bodyclose // the caller closes it, or drain does
 	if err == nil {
 		a.host.answered(a.resp)
+		if a.guard != nil && hasBody(a.req) {
+			a.habit.answered.Store(true)
+		}
 	} else {
 		a.checkConnection(err)
 	}

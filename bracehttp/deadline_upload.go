@@ -1,7 +1,6 @@
 package bracehttp
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -36,17 +35,10 @@ func awaitBody(body io.ReadCloser, n int64) io.ReadCloser {
 	head, err := io.ReadAll(io.LimitReader(body, n))
 	rest := io.Reader(body)
 	if err != nil {
-		rest = brokenReader{err} // HTTP/1 reports a truncated body only once
+		rest = failingReader{err} // HTTP/1 reports a truncated body only once
 	}
-	return struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(bytes.NewReader(head), rest), body}
+	return readAgain(head, rest, body)
 }
-
-type brokenReader struct{ err error }
-
-func (r brokenReader) Read([]byte) (int, error) { return 0, r.err }
 
 // An upload is a request's body that reports its end. It counts bytes because
 // a decoder may stop at the last one, and never see io.EOF.

@@ -15,6 +15,7 @@ import (
 type exchange struct {
 	cfg   *TransportConfig
 	hosts *hosts
+	habit *baseHabit
 	req   *http.Request
 	body  requestBody
 
@@ -33,7 +34,7 @@ type exchange struct {
 // newExchange also returns the context for the policy, with the right key on offer.
 func newExchange(t *Transport, req *http.Request) (context.Context, *exchange) {
 	cfg := &t.cfg
-	x := &exchange{cfg: cfg, hosts: &t.hosts, req: req, body: newRequestBody(req, cfg.MaxReplayBytes)}
+	x := &exchange{cfg: cfg, hosts: &t.hosts, habit: &t.habit, req: req, body: newRequestBody(req, cfg.MaxReplayBytes)}
 	ctx := brace.WithoutInheritedKey(req.Context())
 	offer, offered := brace.IdempotencyKey(ctx)
 	if offered && strings.TrimSpace(offer) == "" { // it would arrive as no key

@@ -105,21 +105,6 @@ var (
 	errTooManyResends  = fmt.Errorf("bracehttp: the HTTP/2 server turned the request away or reset it %d times", maxResends+1)
 )
 
-// safeGetBody returns the GetBody for a write that has a body. Without one
-// net/http resends nothing, and HTTP/2's error says whether it would be harmless.
-// HTTP/1's does not, but without a key all its resends are.
-func (a *attempt) safeGetBody() func() (io.ReadCloser, error) {
-	if a.req.GetBody == nil || !a.host.http1.Load() || replayedByHTTP1(a.out.Header) {
-		return nil
-	}
-	return func() (io.ReadCloser, error) {
-		if http2, _ := negotiatedHTTP2(a.conns.snapshot().last); http2 { // the host has changed its protocol
-			return nil, errMayHaveRun
-		}
-		return a.req.GetBody()
-	}
-}
-
 func replayedByHTTP1(h http.Header) bool {
 	for _, name := range standardKeyHeaders {
 		if _, ok := h[name]; ok {
@@ -129,10 +114,11 @@ func replayedByHTTP1(h http.Header) bool {
 	return false
 }
 
-// A replayGuard stops net/http from resending a write that has no body to
-// withhold. It watches the trace, and cancels the request when it is given a
-// second connection. A stand-in body would do too, but on HTTP/2 it would cost
-// the request its Content-Length, which some servers insist on.
+// A replayGuard stops net/http from resending a write that has no body, or whose
+// GetBody cannot be withheld. It watches the trace, and cancels the request when
+// it is given a second connection. A stand-in for an empty body would do too, but
+// on HTTP/2 it would cost the request its Content-Length, which some servers
+// insist on.
 //
 // A nil guard, which other requests have, does nothing.
 type replayGuard struct {
@@ -143,6 +129,7 @@ type replayGuard struct {
 	conn    net.Conn // the one in use; nil if it was evicted
 	pending bool     // the request was written to conn, and has had no answer
 	http2   bool     // it was written as HTTP/2
+	replied bool     // an answer has begun to arrive on conn
 	resends int
 	stopped error
 }
@@ -166,7 +153,13 @@ func (g *replayGuard) wroteField(name string, _ []string) {
 func (g *replayGuard) answered() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.pending = false
+	g.pending, g.replied = false, true
+}
+
+func (g *replayGuard) wasAnswered() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.replied
 }
 
 func (g *replayGuard) gotConn(conn net.Conn, evicted bool) {
@@ -185,7 +178,7 @@ func (g *replayGuard) gotConn(conn net.Conn, evicted bool) {
 			abort(conn)
 		}
 	}
-	if g.conn, g.pending = conn, false; evicted {
+	if g.conn, g.pending, g.replied = conn, false, false; evicted {
 		g.conn = nil
 	}
 }

@@ -22,9 +22,9 @@ import (
 // A failed response is read inside its attempt, so that it holds nothing during
 // the backoff.
 //
-// A successful response whose body stalls or breaks is not retried, but counts as
-// a failure. A transfer in either direction that timed out having mostly waited
-// for the caller, to supply the body or to read it, does not.
+// A successful response whose body stalls or breaks counts as a failure, and is
+// retried only within [TransportConfig.ReadAheadBytes]. A timeout is no failure if
+// most of the time went on waiting for the caller to supply or to read a body.
 //
 // # Keys
 //
@@ -47,6 +47,11 @@ import (
 // resent only if it has a key, or is a PUT or DELETE that is not under AtMostOnce.
 // Reads are left to net/http, and the policy sees one attempt.
 //
+// A Base that is not an [http.Transport] may need GetBody, as one that signs
+// requests does. It keeps GetBody on a write with no Idempotency-Key, unless it
+// completes its first such write without calling it. While it has GetBody, a
+// GOAWAY is treated as it is for a write with no body.
+//
 // # Dead connections
 //
 // If requests on reused connections have had no answer for half a second when one
@@ -63,6 +68,7 @@ type Transport struct {
 	policy brace.Policy // nil if group is set
 	group  *brace.Group
 	hosts  hosts
+	habit  baseHabit
 }
 
 // NewTransport returns a transport that runs every request through p. It panics

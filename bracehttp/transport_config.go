@@ -57,6 +57,12 @@ type TransportConfig struct {
 	// MaxReplayBytes is how much of a request body without GetBody is kept for a
 	// retry. A longer one is sent once, in constant memory. Default 1 MiB.
 	MaxReplayBytes int `json:"max_replay_bytes" yaml:"max_replay_bytes"`
+	// ReadAheadBytes is how much of a 2xx response's body is read inside its
+	// attempt, so that one that breaks or stalls is retried, as many SDKs would do
+	// themselves. It applies if the request is safe to repeat, and never to
+	// [Streaming] or text/event-stream. Default: none is, and RoundTrip returns as
+	// soon as the headers arrive.
+	ReadAheadBytes int `json:"read_ahead_bytes" yaml:"read_ahead_bytes"`
 	// MaxErrorBytes is how much of a failed response's body is read, inside its
 	// attempt, and kept for the caller. Default 1 MiB.
 	MaxErrorBytes int `json:"max_error_bytes" yaml:"max_error_bytes"`
@@ -81,6 +87,7 @@ func (c TransportConfig) Validate() error {
 		check.Want(strings.Trim(strings.ToLower(c.KeyHeader), "abcdefghijklmnopqrstuvwxyz0123456789-_") == "",
 			"TransportConfig.KeyHeader", strconv.Quote(c.KeyHeader), "a header name of letters, digits, - and _"),
 		check.Count("TransportConfig.MaxReplayBytes", c.MaxReplayBytes),
+		check.Count("TransportConfig.ReadAheadBytes", c.ReadAheadBytes),
 		check.Count("TransportConfig.MaxErrorBytes", c.MaxErrorBytes),
 		check.TimeLimit("TransportConfig.DrainTimeout", c.DrainTimeout),
 	)

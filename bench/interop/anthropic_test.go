@@ -17,15 +17,22 @@ import (
 	"github.com/brace-go/brace/bracehttp"
 )
 
-// streamText asks f for a message. It does not use anthropic.NewClient, which
-// reads an address and credentials from the environment.
+// messagesOf does not use anthropic.NewClient, which reads an address and
+// credentials from the environment.
+func messagesOf(f *flaky) anthropic.MessageService {
+	return anthropic.NewMessageService(option.WithBaseURL(f.URL), option.WithAPIKey("placeholder"), option.WithHTTPClient(f.Client()))
+}
+
+var greeting = anthropic.MessageNewParams{
+	Model:     "placeholder",
+	MaxTokens: 10,
+	Messages:  []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock("Hello"))},
+}
+
+// streamText asks f for a message as a stream.
 func streamText(ctx context.Context, f *flaky, opts ...option.RequestOption) (string, error) {
-	messages := anthropic.NewMessageService(option.WithBaseURL(f.URL), option.WithAPIKey("placeholder"), option.WithHTTPClient(f.Client()))
-	stream := messages.NewStreaming(ctx, anthropic.MessageNewParams{
-		Model:     "placeholder",
-		MaxTokens: 10,
-		Messages:  []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock("Hello"))},
-	}, opts...)
+	messages := messagesOf(f)
+	stream := messages.NewStreaming(ctx, greeting, opts...)
 	defer stream.Close()
 	var text strings.Builder
 	for stream.Next() {
@@ -34,10 +41,10 @@ func streamText(ctx context.Context, f *flaky, opts ...option.RequestOption) (st
 	return text.String(), stream.Err()
 }
 
-// through follows the advice in docs/http.md: the SDK's retries are off, and 500
-// is added to the statuses that the transport retries.
+// through follows the advice in docs/http.md: the SDK's retries are off, and the
+// transport retries a 500 and a body that breaks.
 func through(t *testing.T, d *brace.Dependency) []option.RequestOption {
-	cfg := bracehttp.TransportConfig{RetryStatuses: []int{408, 500, 502, 503, 504, 529}}
+	cfg := bracehttp.TransportConfig{RetryStatuses: []int{408, 500, 502, 503, 504, 529}, ReadAheadBytes: 1 << 20}
 	client := &http.Client{Transport: bracehttp.NewTransport(d, cfg)}
 	t.Cleanup(client.CloseIdleConnections)
 	return []option.RequestOption{option.WithHTTPClient(client), option.WithMaxRetries(0)}
@@ -103,6 +110,25 @@ func TestTheTransportRetriesWhatTheAnthropicSDKWouldWhenThatIsSafe(t *testing.T)
 			assert.Equal(t, c.keyed, requests(keyed, through(t, quickDependency(t))...), "with a key")
 		})
 	}
+}
+
+func TestAMessageThatIsCutShortIsRetriedAsTheAnthropicSDKWould(t *testing.T) {
+	requests := func(ctx context.Context, opts ...option.RequestOption) int32 {
+		f := startFlaky(t, cutShort(reply(200, `{"id":`, "Content-Type", "application/json")),
+			reply(200, `{"id":"whole"}`, "Content-Type", "application/json"))
+		messages := messagesOf(f)
+		message, err := messages.New(ctx, greeting, opts...)
+		if f.requests.Load() == 1 {
+			assert.Error(t, err)
+		} else if assert.NoError(t, err) {
+			assert.Equal(t, "whole", message.ID)
+		}
+		return f.requests.Load()
+	}
+	keyed := brace.WithIdempotencyKey(t.Context(), "greeting-1")
+	assert.EqualValues(t, 2, requests(t.Context()), "the SDK alone")
+	assert.EqualValues(t, 1, requests(t.Context(), through(t, quickDependency(t))...), "with no key")
+	assert.EqualValues(t, 2, requests(keyed, through(t, quickDependency(t))...), "with a key")
 }
 
 func TestTheAnthropicSDKStillGetsItsOwnErrorWhenRetriesRunOut(t *testing.T) {

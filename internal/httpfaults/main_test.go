@@ -90,7 +90,10 @@ func (w wrapper) RoundTrip(req *http.Request) (*http.Response, error) {
 var braceClients = map[string]func(*testing.T, brace.Policy) *http.Client{
 	"NewClient": newClient,
 	"wrapped Base": func(t *testing.T, p brace.Policy) *http.Client {
-		return &http.Client{Transport: bracehttp.NewTransport(p, bracehttp.TransportConfig{Base: wrapper{standardTransport(t)}})}
+		c := &http.Client{Transport: bracehttp.NewTransport(p, bracehttp.TransportConfig{Base: wrapper{standardTransport(t)}})}
+		// Its first write shows that the Base does without GetBody. Until then, a GOAWAY can fail one.
+		assert.NoError(t, post.send(context.WithValue(t.Context(), warmingKey{}, true), c, newOrigin(t, false).url))
+		return c
 	},
 }
 

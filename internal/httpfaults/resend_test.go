@@ -24,7 +24,7 @@ func TestRequestsDisownedByAGoAwayCostNothing(t *testing.T) {
 		for clientName, client := range braceClients {
 			t.Run(name+"/"+clientName, func(t *testing.T) {
 				o, dep := newOrigin(t, true), dependency(t, brace.Config{Timeout: ample, Retry: brace.RetryConfig{Disabled: true}})
-				c := client(t, dep)
+				c := client(t, exceptWarming(dep))
 				require.NoError(t, get.send(t.Context(), c, o.url))
 
 				var written, done sync.WaitGroup
