@@ -140,10 +140,12 @@ func connectionLost(err, rollbackErr error) bool {
 	if rollbackErr == nil {
 		return false
 	}
-	var pgx interface{ SafeToRetry() bool } // on all of pgx's connection errors
-	return brace.IsTransient(err) || errors.Is(err, io.EOF) || errors.As(err, &pgx) ||
+	return brace.IsTransient(err) || errors.Is(err, io.EOF) || fromPgxConnection(err) ||
 		errors.Is(err, rollbackErr) && !errors.Is(err, sql.ErrTxDone)
 }
+
+// fromPgxConnection looks for a method that all of pgx's connection errors have.
+func fromPgxConnection(err error) bool { return errors.As(err, new(interface{ SafeToRetry() bool })) }
 
 // alreadyAborted reports whether fn ignored a failed statement, after which
 // PostgreSQL can only roll back. pgx and lib/pq say so with errors that have

@@ -28,15 +28,15 @@ func (s sqlTx) Probe(ctx context.Context) error {
 	}
 	_, err := s.tx.ExecContext(ctx, probeQuery)
 	lost := recognize.Error(err) == recognize.Transient || neterr.Transient(err)
-	if lost || errors.Is(err, driver.ErrBadConn) && s.stillBad(ctx) {
+	if lost || (errors.Is(err, driver.ErrBadConn) || fromPgxConnection(err)) && s.isClosed(ctx) {
 		return err
 	}
 	return nil // Commit reports anything else that is wrong
 }
 
-// stillBad asks again in another way. To a query, pgx also calls a connection bad
-// when it is only busy with rows that fn left open, and which Commit will close.
-func (s sqlTx) stillBad(ctx context.Context) bool {
+// isClosed asks by preparing a statement. A query's error does not tell a closed
+// pgx connection from one that is busy with open rows, which Commit will close.
+func (s sqlTx) isClosed(ctx context.Context) bool {
 	stmt, err := s.tx.PrepareContext(ctx, probeQuery)
 	if err == nil {
 		_ = stmt.Close()
