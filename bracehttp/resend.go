@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/textproto"
 	"sync"
 	"time"
 
@@ -137,7 +138,8 @@ type replayGuard struct {
 func (a *attempt) guardAgainstReplay(ctx context.Context) context.Context {
 	g := &replayGuard{attempt: a}
 	ctx, g.cancel = context.WithCancelCause(ctx)
-	a.guard, a.trace.WroteHeaderField, a.trace.GotFirstResponseByte = g, g.wroteField, g.answered
+	a.guard, a.trace.WroteHeaderField = g, g.wroteField
+	a.trace.GotFirstResponseByte, a.trace.Got1xxResponse = g.answered, g.onlyInformed
 	return ctx
 }
 
@@ -154,6 +156,14 @@ func (g *replayGuard) answered() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.pending, g.replied = false, true
+}
+
+// onlyInformed takes back answered, since net/http may still resend after a 1xx.
+func (g *replayGuard) onlyInformed(int, textproto.MIMEHeader) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.pending, g.replied = true, false
+	return nil
 }
 
 func (g *replayGuard) wasAnswered() bool {

@@ -39,6 +39,7 @@ const (
 	fails      fault = "internal error" // SERVFAIL, a TLS alert, or RST_STREAM
 	refuses    fault = "REFUSED_STREAM"
 	protocol   fault = "PROTOCOL_ERROR"
+	hints      fault = "103, then PROTOCOL_ERROR"
 	goesAway   fault = "GOAWAY"
 	goesAwayIn fault = "GOAWAY with an error"
 	drains     fault = "GOAWAY after this stream"
@@ -270,6 +271,9 @@ func (c *http2Peer) streamSurvives(stream uint32, s stage) bool {
 	switch f := c.at(s); f {
 	case fails:
 		c.writeFrame(frameReset, 0, stream, words(codeInternal))
+	case hints:
+		c.writeFrame(frameHeaders, flagEndHeaders, stream, []byte("\x08\x03103")) // :status 103
+		fallthrough
 	case protocol:
 		c.writeFrame(frameReset, 0, stream, words(codeProtocol))
 	case refuses:

@@ -51,13 +51,16 @@ func TestRequestsDisownedByAGoAwayCostNothing(t *testing.T) {
 
 func TestWriteThatIsResetWithProtocolErrorIsSentOnce(t *testing.T) {
 	for name, r := range requests {
-		if r.unsafe() {
+		if !r.unsafe() {
+			continue
+		}
+		for _, f := range []fault{protocol, hints} {
 			o := newOrigin(t, true)
-			o.follow(func(s stage) fault { return map[stage]fault{atEnd: protocol}[s] })
+			o.failOnce(atEnd, f)
 			err := r.send(t.Context(), newClient(t, dependency(t, brace.Config{Timeout: ample})), o.url)
-			assert.Error(t, err, name)
-			assert.False(t, brace.NotSent(err), name)
-			assert.EqualValues(t, 1, o.taken.Load(), name)
+			assert.Error(t, err, "%s, %s", name, f)
+			assert.False(t, brace.NotSent(err), "%s, %s", name, f)
+			assert.EqualValues(t, 1, o.taken.Load(), "%s, %s", name, f)
 		}
 	}
 }
