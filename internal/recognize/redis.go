@@ -1,6 +1,16 @@
 package recognize
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
+
+// proxyFailures are what twemproxy and Envoy reply when the server is out of reach.
+var proxyFailures = []string{
+	"ERR Connection refused", "ERR Connection timed out", "ERR Connection reset by peer",
+	"ERR Broken pipe", "ERR Host is down", "ERR No route to host", "ERR Network is unreachable",
+	"no upstream host", "upstream failure", "upstream protocol error",
+}
 
 // redisReply classifies an error reply by its first word, which the Redis
 // protocol makes the error's code. Modules and scripts invent codes of their
@@ -18,7 +28,7 @@ func redisReply(reply string) Kind {
 	switch {
 	case reply == "redis: transaction failed": // go-redis's TxFailedErr: a watched key changed
 		return Conflict
-	case strings.HasPrefix(reply, "ERR max number of clients"),
+	case strings.HasPrefix(reply, "ERR max number of clients"), slices.Contains(proxyFailures, reply),
 		strings.Contains(reply, "-READONLY "), // before Redis 7, a script's error quotes its cause
 		strings.Contains(reply, "-OOM "):
 		return Transient
