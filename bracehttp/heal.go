@@ -28,8 +28,8 @@ import (
 // A wrong guess therefore costs a handshake, and no request.
 
 const (
-	// suspectAfter is the silence that makes a host's connections suspect. A few
-	// callers who leave at once are no evidence.
+	// suspectAfter is the silence that makes a host's connections suspect. It keeps
+	// callers who cancel early from counting as evidence.
 	suspectAfter = 500 * time.Millisecond
 	// maxHosts bounds a Transport's table of hosts, which starts afresh when full.
 	maxHosts = 4096
@@ -66,6 +66,10 @@ func (hs *hosts) get(u *url.URL) *host {
 }
 
 // A host is what a Transport knows of its connections to one server.
+//
+// A suspicion records the value of progress at which it arose, so the next answer
+// or new connection ends it without a lock. It records that value plus 1, which
+// leaves 0 to mean "never".
 type host struct {
 	progress  atomic.Uint64 // counts answers and new connections, from 0
 	suspectAt atomic.Uint64 // 1 + the progress at which they last became suspect
@@ -144,7 +148,8 @@ func (a *attempt) checkConnection(err error) {
 	if h.silence(a.progress, a.start) < suspectAfter {
 		return
 	}
-	// A connection whose send buffer is full cannot even be retired.
+	// A request that could not even write its headers has retired nothing. The
+	// connection's send buffer is full, so closing it is the only way out.
 	if a.retiring && !conns.headersWritten && errors.Is(a.ctx.Err(), context.DeadlineExceeded) && time.Since(a.start) >= suspectAfter {
 		abort(conns.last)
 	}

@@ -53,12 +53,13 @@ func (x *exchange) sendUntilTaken(ctx context.Context) (*attempt, error) {
 			return a, err
 		}
 
-		// An error speaks only for the last connection, if net/http used several.
+		// If net/http used several connections, its error is about the last, and
+		// the server may have acted on an earlier one.
 		conns := a.conns.snapshot()
 		evicted := conns.evicted && conns.used == 0
 		a.unprocessed = evicted || conns.used == 1 && neterr.Unprocessed(err)
 		switch {
-		case evicted: // The idle pool bounds these resends.
+		case evicted: // We closed its connection ourselves. That can happen only once for each idle one.
 		case a.unprocessed && (conns.reused || neterr.Disowned(err)), conns.stale && a.mayReplay(err):
 			if resends == maxResends || !pause(ctx, resendPause(resends)) {
 				return a, err

@@ -74,7 +74,8 @@ func TransactWith[T Tx](ctx context.Context, p brace.Policy,
 ) error {
 	var last ending
 	err := p.Do(ctx, func(ctx context.Context) error {
-		// A mark can be replaced by Classify, or ignored by a user's policy. This cannot.
+		// Marking the error is not enough to stop a second run: Classify can replace
+		// a mark, and a user's policy can ignore it.
 		if !last.final {
 			last = attempt(ctx, begin, fn)
 		}

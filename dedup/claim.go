@@ -83,7 +83,7 @@ func (r *Runner) withdraw(ctx context.Context, claims []Claim) (freed bool) {
 			break
 		}
 		freed = freed || err == nil
-		if !sent.Before(c.Deadline) { // an earlier release may have overtaken the claim
+		if !sent.Before(c.Deadline) { // a release before the deadline could arrive ahead of the claim
 			r.failed.settle(c)
 		}
 	}
