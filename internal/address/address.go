@@ -10,6 +10,7 @@ import (
 	"errors"
 	"net"
 	"net/url"
+	"path"
 	"regexp"
 	"strconv"
 	"strings"
@@ -26,17 +27,23 @@ type Address struct {
 	name, port         string // of host; name is in lower case
 }
 
+const (
+	secretName  = `(?:pass(?:word|wd|phrase)?|pwd|secret|token|key|sig(?:nature)?|auth|credentials?)\s*=\s*`
+	quotedValue = `'(?:\\.|''|[^'])*'|"(?:\\.|""|[^"])*"|\{(?:\}\}|[^}])*\}`
+)
+
 var (
 	hasScheme = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+._-]*(:[a-z]+)*://.`)
 	isHTTP    = regexp.MustCompile(`^(?i)https?(:\D|:?$|//)`)
 	isHost    = regexp.MustCompile(`^(\[[^/]*|[^/@=:,]*(:-?\d*)?)$`)
 
-	// Each of these has the text before a secret, and any after it, in its groups.
-	secrets = [...]*regexp.Regexp{
-		regexp.MustCompile(`^((?:[^@]*?://)?[^:@/]*:)/?[^/].*(@)`),
-		regexp.MustCompile(`^(?i)(https?://)[^:@/]+(@)`), // a token in place of the user
-		regexp.MustCompile(`(?i)((?:password|pwd|secret|token|key|sig)\s*=\s*)(?:'[^']*'|[^\s&;]*)`),
-	}
+	// The groups of these match the text that stays, in front of a secret.
+	password = regexp.MustCompile(`^((?:[^@]*?://)?[^:@/]*:)/?[^/].*@`)
+	loneUser = regexp.MustCompile(`^([^@/]*://)[^:@/?#]+@`) // It is often a token.
+	// A setting ends at the separator that came before it, and may hold the others.
+	secretSetting = regexp.MustCompile(`(?i)([?&][\w.-]*` + secretName + `)[^&]*` +
+		`|((?:^|;)[\w ]*` + secretName + `)(?:` + quotedValue + `|[^;]*)` +
+		`|(` + secretName + `)(?:` + quotedValue + `|\S*)`)
 )
 
 // Parse returns the address in text. Its error says what is wanted instead.
@@ -78,10 +85,10 @@ func parseURL(text, raw, want string) (Address, error) {
 
 // Redact hides the passwords and tokens in an address, which need not be valid.
 func Redact(text string) string {
-	for _, secret := range secrets {
-		text = secret.ReplaceAllString(text, "${1}xxxxx${2}")
-	}
-	return text
+	// Settings come first, or an @ in one would pass for the end of a password.
+	text = secretSetting.ReplaceAllString(text, "${1}${2}${3}xxxxx")
+	text = password.ReplaceAllString(text, "${1}xxxxx@")
+	return loneUser.ReplaceAllString(text, "${1}xxxxx@")
 }
 
 // Canonical is the same for the spellings of one address.
@@ -119,6 +126,17 @@ func (a Address) Move(u *url.URL, from Address) *url.URL {
 	return &moved
 }
 
+// isUnder reports whether an escaped path begins with base's segments, and does not
+// climb out of them with "..".
+func isUnder(escaped, base string) bool {
+	rest, ok := strings.CutPrefix(escaped, base)
+	if !ok || rest != "" && rest[0] != '/' {
+		return false
+	}
+	rest, _ = url.PathUnescape(rest) // It came from EscapedPath.
+	return !strings.Contains(rest, "..") || !strings.HasPrefix(path.Clean("."+rest)+"/", "../")
+}
+
 // An Index finds the address that a URL is under.
 type Index map[hostPort][]Address
 
@@ -138,12 +156,11 @@ func (ix Index) Find(u *url.URL) (found Address, ok bool) {
 	if u.Opaque != "" || u.Scheme != "http" && u.Scheme != "https" {
 		return found, false
 	}
-	name, port, path := strings.ToLower(u.Hostname()), portFor(u.Scheme, u.Port()), u.EscapedPath()
+	name, port, escaped := strings.ToLower(u.Hostname()), portFor(u.Scheme, u.Port()), u.EscapedPath()
 	for _, written := range [...]string{port, ""} {
 		for _, a := range ix[hostPort{name, written}] {
 			samePort := portFor(cmp.Or(a.scheme, u.Scheme), a.port) == port || a.port == "" && u.Port() == ""
-			rest, under := strings.CutPrefix(path, a.path)
-			if samePort && under && (rest == "" || rest[0] == '/') && (!ok || len(a.path) > len(found.path)) {
+			if samePort && isUnder(escaped, a.path) && (!ok || len(a.path) > len(found.path)) {
 				found, ok = a, true
 			}
 		}

@@ -50,7 +50,13 @@ func TestSpellingsOfOneAddressAreAlike(t *testing.T) {
 func TestRedact(t *testing.T) {
 	for text, want := range map[string]string{
 		"https://a:443/v1":             "https://a:443/v1",
-		"postgres://u@a:5432/db":       "postgres://u@a:5432/db",
+		"nats://t0ken@a:4222":          "nats://xxxxx@a:4222",
+		`Server=a;Password="s; e";x=1`: "Server=a;Password=xxxxx;x=1",
+		"Server=a;Pwd={s;e}}t};x=1":    "Server=a;Pwd=xxxxx;x=1",
+		"Server=a;Password=s e;x=1":    "Server=a;Password=xxxxx;x=1",
+		`host=a password='s\' e' x=1`:  "host=a password=xxxxx x=1",
+		"host=a password=s&e user=u":   "host=a password=xxxxx user=u",
+		"db://a?passwd=s&auth=e&x=1":   "db://a?passwd=xxxxx&auth=xxxxx&x=1",
 		"redis://:s3@cr:et@a:6379":     "redis://:xxxxx@a:6379",
 		"https://t0ken@a":              "https://xxxxx@a",
 		"Endpoint=a;AccessKey=k=":      "Endpoint=a;AccessKey=xxxxx",
@@ -77,6 +83,10 @@ func TestMove(t *testing.T) {
 		{"http://a", "http://b", "http://sub.a/x", ""},
 		{"http://a", "http://b", "http://a@other/x", ""},
 		{"http://a/v1", "http://b", "http://a/v10", ""},
+		{"http://a/v1", "http://b/api", "http://a/v1/../admin", ""},
+		{"http://a/v1", "http://b/api", "http://a/v1/x/%2E%2e/%2e./admin", ""},
+		{"http://a", "http://b/api", "http://a/../admin", ""},
+		{"http://a/v1", "http://b/api", "http://a/v1/x/../y..", "http://b/api/x/../y.."},
 		{"a", "b", "ftp://a/x", ""},
 	} {
 		index, to := address.Index{}, parse(t, c.to)
