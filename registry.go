@@ -58,10 +58,20 @@ func NewRegistry(cfg RegistryConfig) (*Registry, error) {
 }
 
 // Add takes in a dependency that was made in code. Its name must be new.
-func (r *Registry) Add(d *Dependency) error { return add(r, &r.dependencies, d, d.reporter.ledger) }
+func (r *Registry) Add(d *Dependency) error {
+	if d == nil {
+		return check.Want(false, "Add's dependency", "nil", "one that New or Observe returned")
+	}
+	return add(r, &r.dependencies, d, d.reporter.ledger)
+}
 
 // AddGroup is [Registry.Add] for a group.
-func (r *Registry) AddGroup(g *Group) error { return add(r, &r.groups, g, g.ledger) }
+func (r *Registry) AddGroup(g *Group) error {
+	if g == nil {
+		return check.Want(false, "AddGroup's group", "nil", "one that NewGroup returned")
+	}
+	return add(r, &r.groups, g, g.ledger)
+}
 
 func add[T *Dependency | *Group](r *Registry, to *map[string]T, v T, l *ledger) error {
 	r.mu.Lock()

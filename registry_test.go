@@ -176,3 +176,9 @@ func TestUpdatesUnderLoadLoseNoPermitAndFailNoCall(t *testing.T) {
 	assert.Zero(t, g.Stats().Bulkhead.InUse)
 	assert.NoError(t, g.For("a").Do(t.Context(), succeed))
 }
+
+func TestARegistryRefusesNil(t *testing.T) {
+	var r brace.Registry
+	assert.ErrorContains(t, r.Add(nil), "Add's dependency is nil")
+	assert.ErrorContains(t, r.AddGroup(nil), "AddGroup's group is nil")
+}
