@@ -41,7 +41,7 @@ func (itineraryLayer) run(ctx context.Context, c call) (trace, error) {
 }
 
 // failsOver reports whether a retry would leave a sick endpoint for one that is
-// well. That adds no load to either, so it costs no budget. it may be nil.
+// well. That adds no load to either, so it costs no budget. The receiver may be nil.
 func (it *itinerary) failsOver() bool {
 	failure := it.isolatedFailure()
 	return failure != nil && failure.avoidable
@@ -67,7 +67,7 @@ func (it *itinerary) isolatedFailure() *isolatedError {
 // the breaker, lower the limit or slow the pace for the others.
 type isolatedError struct {
 	markedError
-	avoidable bool
+	avoidable bool // A retry may go to an endpoint that is well.
 }
 
 func (e *isolatedError) Unwrap() error { return &e.markedError }
@@ -125,28 +125,36 @@ func (l visitLayer) run(ctx context.Context, c call) (t trace, err error) {
 	return c.next(ctx)
 }
 
-// A visit is one attempt's, or one hedge's, dealings with an endpoint.
+// A visit records which endpoint one attempt or hedge went to, and how that ended.
 type visit struct {
 	visitLayer
 	scope     scope
 	reporter  *reporter
-	handedOff bool // A goroutine of Hedge's ends it.
+	handedOff bool // The first copy of a hedged attempt ends it: see endingVisit.
 
 	picked, ended bool
+	byURL         bool // It was picked for an HTTP request.
 	stay          balance.Lease
 	to            knownAddress
 	start         time.Time
 	report        balance.Report
 }
 
-// choose picks the visit's endpoint, the first time that it is called.
+// choose returns the visit's endpoint. It picks one on the first call, and again if
+// that one cannot take what the attempt has turned out to be. u may be nil.
 func (v *visit) choose(mayUseStandby bool, u *url.URL) address.Address {
 	it := v.scope.itinerary
 	it.mu.Lock()
 	defer it.mu.Unlock()
-	if v.picked || v.ended {
+	switch {
+	case v.picked && v.suits(mayUseStandby, u):
 		return v.to.Address
+	case v.ended:
+		return address.Address{}
+	case v.picked:
+		v.endpoints.balancer.Cancel(v.stay)
 	}
+	v.byURL = u != nil
 	v.stay, v.to = v.endpoints.pick(balance.Request{Tried: it.tried, Repeat: v.scope.repeat, Standby: mayUseStandby}, u)
 	if v.picked, v.start = v.to.Text != "", time.Now(); !v.picked {
 		return v.to.Address
@@ -162,6 +170,14 @@ func (v *visit) choose(mayUseStandby bool, u *url.URL) address.Address {
 	}
 	it.tried = append(it.tried, v.stay)
 	return v.to.Address
+}
+
+// suits reports whether the endpoint that has been picked will do for choose.
+func (v *visit) suits(mayUseStandby bool, u *url.URL) bool {
+	if u == nil && v.byURL {
+		return true // The request's method has decided, and the caller only asks where it went.
+	}
+	return (mayUseStandby || !v.to.standby) && (u == nil || v.to.Serves(u))
 }
 
 // address returns the endpoint for events, or "" if there is none. v may be nil.

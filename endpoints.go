@@ -20,9 +20,12 @@ import (
 // whose outcome then counts for that endpoint. It is "" if the dependency has no
 // endpoints. Calls nested in fn do not inherit it.
 //
-// A retry or a hedge gets another endpoint, if there is one. A call that has an
-// idempotency key or is [AtMostOnce] never gets the standby, so mark every write
-// in one of those ways.
+// A retry or a hedge gets another endpoint, if there is one. A policy that follows
+// the dependency in a [Chain] runs inside the attempt, so its retries do not.
+//
+// A call that has an idempotency key or is [AtMostOnce] never gets the standby, so
+// mark every write in one of those ways. An attempt that was given the standby
+// before it was marked gets another endpoint when it asks again.
 func Endpoint(ctx context.Context) string {
 	s := scopeOf(ctx)
 	if s.visit == nil {
@@ -32,9 +35,9 @@ func Endpoint(ctx context.Context) string {
 }
 
 // EndpointURL is [Endpoint] for HTTP adapters. If u is under one of
-// [Config.Endpoints], it returns a copy of u that is under the attempt's endpoint
-// instead, and never steps down from https to http. Otherwise it returns u itself,
-// and the attempt counts for no endpoint.
+// [Config.Endpoints] or [Config.Standby], it returns a copy of u that is under the
+// attempt's endpoint instead, and never steps down from https to http. Otherwise it
+// returns u itself, and the attempt counts for no endpoint.
 //
 // GET and HEAD may always use the standby, OPTIONS and TRACE may when [Endpoint]
 // would, and other methods never do. The error is a refusal, which fn should
@@ -68,8 +71,8 @@ func EndpointURL(ctx context.Context, method string, u *url.URL) (*url.URL, erro
 
 var errEndpointsDown error = &reason{"endpoints_down", "every endpoint is down, and the standby takes only reads", ErrBreakerOpen}
 
-// mayUseStandby asks twice, since a policy inside the dependency may add a key and
-// an adapter may hide one.
+// mayUseStandby looks at the scope in which the attempt began as well as at s, since
+// in between a policy may have added a key, or an adapter may have hidden one.
 func (s *scope) mayUseStandby() bool { return !s.isWrite() && !s.visit.scope.isWrite() }
 
 // isWrite reports whether the call has a key of its own, or is unsafe to repeat.
@@ -142,16 +145,19 @@ func (c *Config) validateEndpoints() error {
 type endpoints struct {
 	balancer *balance.Balancer
 	born     time.Time
-	byURL    atomic.Bool // An adapter tells reads from writes, by their HTTP method.
+	// byURL is set once EndpointURL has been used. A key then no longer shows that a
+	// call is a write, since a GET may have one.
+	byURL atomic.Bool
 
 	mu        sync.RWMutex // held to keep the fields below in step with the balancer
 	addresses map[string]knownAddress
-	index     address.Index // of the primary addresses
+	index     address.Index
 }
 
 type knownAddress struct {
 	address.Address
-	shown string // for events
+	shown   string // for events
+	standby bool
 }
 
 // updateEndpoints takes a valid config. It returns nil if that has no endpoints.
@@ -172,17 +178,15 @@ func (s *standardChain) updateEndpoints(cfg *Config) *endpoints {
 
 func (es *endpoints) replace(primary, standby []string) {
 	addresses, index := map[string]knownAddress{}, address.Index{}
-	read := func(list []string) (texts []string) {
+	read := func(list []string, isStandby bool) (texts []string) {
 		for _, text := range list {
 			a, _ := address.Parse(text)
-			addresses[a.Text], texts = knownAddress{a, address.Redact(a.Text)}, append(texts, a.Text)
+			addresses[a.Text], texts = knownAddress{a, address.Redact(a.Text), isStandby}, append(texts, a.Text)
+			index.Add(a)
 		}
 		return texts
 	}
-	primary, standby = read(primary), read(standby)
-	for _, text := range primary {
-		index.Add(addresses[text].Address)
-	}
+	primary, standby = read(primary, false), read(standby, true)
 
 	es.mu.Lock()
 	defer es.mu.Unlock()

@@ -449,3 +449,59 @@ func TestEndpointsChangeUnderLoad(t *testing.T) {
 		}
 	})
 }
+
+// onStandby returns a dependency whose only endpoint, a, has just been found to be down.
+func onStandby(t *testing.T) *brace.Dependency {
+	d := newDependency(t, brace.Config{Endpoints: abc[:1], Standby: []string{"standby"}})
+	repeat(brace.AtMostOnce(t.Context()), 5, d, newReplicas(fail, "a").call)
+	return d
+}
+
+func TestAnAttemptLeavesTheStandbyOnceItTurnsOutToBeAWrite(t *testing.T) {
+	asking := brace.PolicyFunc(func(ctx context.Context, fn callee) error {
+		assert.Equal(t, "standby", brace.Endpoint(ctx))
+		return fn(ctx)
+	})
+	for name, write := range map[string]func(context.Context) string{
+		"a key":        func(ctx context.Context) string { return brace.Endpoint(brace.WithIdempotencyKey(ctx, "key")) },
+		"at most once": func(ctx context.Context) string { return brace.Endpoint(brace.AtMostOnce(ctx)) },
+		"a POST": func(ctx context.Context) string {
+			u, err := brace.EndpointURL(ctx, "POST", &url.URL{Scheme: "http", Host: "a"})
+			assert.NoError(t, err)
+			return u.Host
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			d := onStandby(t)
+			assert.NoError(t, brace.Chain(d, asking).Do(t.Context(), func(ctx context.Context) error {
+				assert.Equal(t, "a", write(ctx), name)
+				return nil
+			}))
+			assert.Equal(t, brace.EndpointStats{Address: "standby", Standby: true}, d.Endpoints()[1], name)
+		})
+	}
+}
+
+func TestAKeyedGETStaysOnTheStandbyWhenItsEndpointIsLogged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := onStandby(t)
+		assert.NoError(t, d.Do(brace.WithIdempotencyKey(t.Context(), "key"), func(ctx context.Context) error {
+			_, err := brace.EndpointURL(ctx, "GET", &url.URL{Scheme: "http", Host: "a"})
+			assert.Equal(t, "standby", brace.Endpoint(ctx))
+			return err
+		}))
+		assert.Equal(t, abc[:1], ejectedOf(d))
+	})
+}
+
+func TestAReadThatHasFailedAtEveryEndpointGoesOnToTheStandby(t *testing.T) {
+	for _, endpoints := range [][]string{abc[:1], abc[:2]} {
+		synctest.Test(t, func(t *testing.T) {
+			d := newDependency(t, brace.Config{Endpoints: endpoints, Standby: []string{"standby"}})
+			r := newReplicas(fail, abc...)
+			for range 10 {
+				assert.NoError(t, d.Do(t.Context(), r.call), endpoints)
+			}
+		})
+	}
+}

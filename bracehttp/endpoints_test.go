@@ -117,8 +117,7 @@ func TestARequestForAnotherHostGoesThereAndCountsForNoEndpoint(t *testing.T) {
 		a, standby, other := t.serve(echoTarget), t.serve(echoTarget), t.serve(answer(http.StatusServiceUnavailable))
 		d := dependency(t, brace.Config{Endpoints: []string{a.URL}, Standby: []string{standby.URL}})
 		t.wantStatus(http.StatusServiceUnavailable, t.get(t.client(d), other.URL))
-		t.wantStatus(http.StatusOK, t.get(t.client(d), standby.URL))
-		assert.Equal(t, []int{0, 1, 3}, []int{a.requests(), standby.requests(), other.requests()})
+		assert.Equal(t, []int{0, 0, 3}, []int{a.requests(), standby.requests(), other.requests()})
 		assert.Zero(t, attemptsAtEndpoints(d))
 	})
 }
@@ -278,4 +277,14 @@ func TestReplicasRestartUnderLoadAndThenReadsMoveToTheStandbyAndBack(t *testing.
 		assert.LessOrEqual(t, failedReads.Load(), int64(2), "only a read that finds out about the outage")
 		assert.Zero(t, d.Stats().StateChanges)
 	})
+}
+
+func TestRequestsFollowAnUpdateThatSwapsTheEndpointAndTheStandby(t *testing.T) {
+	w := newWire(t, 1)
+	old, promoted := w.serve(echoTarget), w.serve(echoTarget)
+	d := dependency(w, brace.Config{Endpoints: []string{old.URL}, Standby: []string{promoted.URL}})
+	require.NoError(t, d.Update(brace.Config{Endpoints: []string{promoted.URL}, Standby: []string{old.URL}}))
+	w.wantStatus(http.StatusOK, w.post(w.client(d), old.URL, strings.NewReader("order")))
+	w.wantStatus(http.StatusOK, w.get(w.client(d), old.URL))
+	assert.Equal(t, []int{0, 2}, []int{old.requests(), promoted.requests()})
 }

@@ -104,8 +104,11 @@ func (b *Balancer) standbysTurn(now time.Duration, r Request) bool {
 	case len(b.standby.members) == 0:
 		return false
 	case !b.primary.down():
-		// A retry may be the call's last chance, so it acts on half the evidence.
-		return !r.mayProbe() && b.primary.noneWell() && b.primary.streak.halfSignificant() && !b.standby.down()
+		// A retry may be the call's last chance, so it acts on half the evidence, or on
+		// its own: it has been to every endpoint, and nothing has been answered since.
+		tried := len(r.Tried)
+		triedAll := tried >= max(len(b.primary.members), 2) && b.primary.streak.length >= float64(tried)
+		return !r.mayProbe() && b.primary.noneWell() && (triedAll || b.primary.streak.halfSignificant()) && !b.standby.down()
 	case b.standby.down():
 		return b.standby.lastPick <= b.primary.lastPick // either may be the first to return
 	default:
@@ -158,6 +161,14 @@ func (b *Balancer) Done(now time.Duration, l Lease, o Outcome) Report {
 	defer b.mu.Unlock()
 	l.endpoint.end(now, now-l.start, o)
 	return b.record(now, l, o)
+}
+
+// Cancel ends, in place of Done, a lease under which nothing was sent.
+func (b *Balancer) Cancel(l Lease) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	l.endpoint.end(l.start, 0, Abandoned)
+	l.endpoint.attempts--
 }
 
 // Hold counts the answer of a lease that is done as load on its endpoint, until
