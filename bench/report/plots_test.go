@@ -42,10 +42,7 @@ func plotFault(t *testing.T, file string, all results, f scenario.Fault, what st
 		r := all[run{c.Name, f}]
 		p := newPanel(fmt.Sprintf("%s: %.0f%% goodput", c.Name, 100*r.Goodput()))
 
-		from, to := scenario.FaultStart.Seconds(), f.End().Seconds()
-		fault, err := plotter.NewPolygon(plotter.XYs{{X: from}, {X: to}, {X: to, Y: top}, {X: from, Y: top}})
-		require.NoError(t, err)
-		fault.Color, fault.Width = grey, 0
+		fault := faultArea(t, scenario.FaultStart, f.End(), 0, top)
 		succeeded, requests := perSecond(t, &r.Succeeded), perSecond(t, &r.Requests)
 		succeeded.FillColor, succeeded.Width = lightBlue, 0
 		requests.Color, requests.Width = orange, vg.Points(1.5)
@@ -62,6 +59,14 @@ func plotFault(t *testing.T, file string, all results, f scenario.Fault, what st
 		panels = append(panels, p)
 	}
 	save(t, file, "5,000 calls a second, and "+what, [][]*plot.Plot{panels[:3], panels[3:]})
+}
+
+func faultArea(t *testing.T, start, end time.Duration, bottom, top float64) *plotter.Polygon {
+	from, to := start.Seconds(), end.Seconds()
+	area, err := plotter.NewPolygon(plotter.XYs{{X: from, Y: bottom}, {X: to, Y: bottom}, {X: to, Y: top}, {X: from, Y: top}})
+	require.NoError(t, err)
+	area.Color, area.Width = grey, 0
+	return area
 }
 
 func perSecond(t *testing.T, s *scenario.Series) *plotter.Line {

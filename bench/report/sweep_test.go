@@ -3,74 +3,80 @@ package report
 import (
 	"fmt"
 	"slices"
-	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/brace-go/brace/bench/scenario"
 )
 
+// A tally is how brace fared in one scenario at every point of a sweep.
+type tally struct {
+	points, met int
+	goodputs    []float64
+}
+
+func (ta *tally) add(met bool, goodput float64) {
+	ta.points, ta.goodputs = ta.points+1, append(ta.goodputs, goodput)
+	if met {
+		ta.met++
+	}
+}
+
+// tallies keeps its scenarios in the order in which they first came.
+type tallies struct {
+	names  []string
+	byName map[string]*tally
+}
+
+func (all *tallies) of(name string) *tally {
+	if all.byName == nil {
+		all.byName = map[string]*tally{}
+	}
+	if all.byName[name] == nil {
+		all.names, all.byName[name] = append(all.names, name), &tally{}
+	}
+	return all.byName[name]
+}
+
+func (all *tallies) publish(t *testing.T, name string) {
+	tb := newTable("Scenario", "Every target met", "Median goodput", "Worst goodput")
+	for _, name := range all.names {
+		ta := all.of(name)
+		slices.Sort(ta.goodputs)
+		median, worst := percent(ta.goodputs[ta.points/2]), percent(ta.goodputs[0])
+		if ta.goodputs[ta.points-1] == 0 {
+			median, worst = "", ""
+		}
+		tb.row(name, fmt.Sprintf("%d of %d", ta.met, ta.points), median, worst)
+	}
+	tb.publish(t, name)
+}
+
 func TestSweepGrid(t *testing.T) {
 	onlyOnUpdate(t)
-	sweep(t, "grid", scenario.Grid())
+	var all tallies
+	for _, s := range scenario.Grid() {
+		runs := scenario.Try(t, s, scenario.Brace)
+		met := runs.Goodput() >= s.MinGoodput() && runs.Load() <= s.Fault.MaxLoad()
+		all.of(s.Fault.Name).add(met, runs.Goodput())
+		if !met {
+			t.Logf("%v: goodput %s, load %s; told the workers, goodput %s", s, percent(runs.Goodput()), ratio(runs.Load()),
+				percent(scenario.Try(t, s, scenario.Informed(s.Point)).Goodput()))
+		}
+	}
+	all.publish(t, "grid")
 }
 
-func TestSweepRandom(t *testing.T) {
+func TestSweepOverloads(t *testing.T) {
 	onlyOnUpdate(t)
-	sweep(t, "random", scenario.Random(2, 30))
-}
-
-// peerRate keeps the peer, which is slower to run, to the cheaper points.
-const peerRate = 500
-
-// A tally is one client's goodputs under one fault.
-type tally []float64
-
-func (ta tally) String() string {
-	met := 0
-	for _, goodput := range ta {
-		if goodput >= 0.95 {
-			met++
+	var all tallies
+	for _, o := range scenario.OverloadSweep() {
+		r := scenario.RunOverload(t, o, scenario.Brace)
+		misses := r.Misses()
+		all.of(o.Name).add(misses == nil, r.Goodput)
+		if misses != nil {
+			t.Logf("%v, %v times slower: %s", o, max(o.Slower, 1), strings.Join(misses, ", "))
 		}
 	}
-	return fmt.Sprintf("%d of %d, worst %s", met, len(ta), percent(slices.Min(ta)))
-}
-
-type faultTallies struct {
-	ours, ourRuns, peer tally
-	loadMet             int
-}
-
-func sweep(t *testing.T, name string, all []scenario.Scenario) {
-	var faults []string
-	tallies := map[string]*faultTallies{}
-	misses := newTable("Fault", "Calls/s", "Service", "Timeout", "Workers", "Goodput", "Load", "Goodput, told the workers")
-	for _, s := range all {
-		fault := s.Fault.Name
-		if tallies[fault] == nil {
-			faults, tallies[fault] = append(faults, fault), &faultTallies{}
-		}
-		f, runs := tallies[fault], scenario.Try(t, s, scenario.Brace)
-		f.ours = append(f.ours, runs.Goodput())
-		for _, r := range runs {
-			f.ourRuns = append(f.ourRuns, r.Goodput())
-		}
-		if s.Rate <= peerRate {
-			f.peer = append(f.peer, scenario.Try(t, s, scenario.FailsafeTuned).Goodput())
-		}
-		if runs.Load() <= s.Fault.MaxLoad() {
-			f.loadMet++
-		}
-		if runs.Goodput() < s.MinGoodput() || runs.Load() > s.Fault.MaxLoad() {
-			misses.row(fault, count(s.Rate), s.Service.String(), s.Timeout.String(), strconv.Itoa(s.Workers()),
-				percent(runs.Goodput()), ratio(runs.Load()), percent(scenario.Try(t, s, scenario.Informed(s.Point)).Goodput()))
-		}
-	}
-
-	summary := newTable("Fault", "brace: goodput met", "in single runs", "brace: load met", scenario.FailsafeTuned.Name+": goodput met")
-	for _, fault := range faults {
-		f := tallies[fault]
-		summary.row(fault, f.ours.String(), f.ourRuns.String(), fmt.Sprintf("%d of %d", f.loadMet, len(f.ours)), f.peer.String())
-	}
-	summary.publish(t, name)
-	misses.publish(t, name+" misses")
+	all.publish(t, "overload sweep")
 }

@@ -13,19 +13,17 @@ func TestOneDependency(t *testing.T) {
 	for _, s := range five {
 		header = append(header, s.Fault.Name)
 	}
-	goodput, load, all := newTable(header...), newTable(header...), results{}
+	tb, all := newTable(header...), results{}
 	for _, c := range scenario.Clients {
-		goodputs, loads := []string{c.Name}, []string{c.Name}
+		cells := []string{c.Name}
 		for _, s := range five {
 			r := scenario.Run(t, s, c)
 			all[run{c.Name, s.Fault}] = r
-			goodputs, loads = append(goodputs, percent(r.Goodput())), append(loads, ratio(r.Load()))
+			cells = append(cells, percent(r.Goodput())+"; "+ratio(r.Load()))
 		}
-		goodput.row(goodputs...)
-		load.row(loads...)
+		tb.row(cells...)
 	}
-	goodput.publish(t, "goodput")
-	load.publish(t, "load")
+	tb.publish(t, "faults")
 	plotFault(t, "retry-storm.png", all, scenario.Hiccup, "the dependency stalls for 2 s")
 	plotFault(t, "brownout.png", all, scenario.Brownout, "the dependency is half as fast for 20 s")
 	plotFault(t, "outage.png", all, scenario.Outage, "the dependency refuses everything for 20 s")

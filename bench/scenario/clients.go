@@ -132,7 +132,7 @@ func FailsafeFor(o Overload) Client {
 			builder = builder.WithUsageTracker(priority.NewUsageTracker(5*time.Second, 100))
 		}
 		prioritizer := builder.Build()
-		policy := failsafeLimited(d, failsafeLimiter().WithMaxWaitTime(d).BuildPrioritized(prioritizer))
+		policy := failsafeLimited(d, failsafeLimiter().WithQueueing(1, 2).WithMaxWaitTime(d).BuildPrioritized(prioritizer))
 		// Calls do the calibrating, as a Client has no way to stop a goroutine.
 		born, calibrations := time.Now(), atomic.Int64{}
 		return brace.PolicyFunc(func(ctx context.Context, fn callee) error {

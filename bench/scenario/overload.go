@@ -94,11 +94,12 @@ func Overloads(p Point, s Shares, seed uint64) (all []Overload) {
 	return all
 }
 
-// OverloadSweep returns the overloads at other rates, service times and shares.
+// OverloadSweep returns the overloads at other rates, service times and shares. The
+// adaptive limit was not tuned on these points.
 func OverloadSweep() (all []Overload) {
 	milder := Shares{Slower: 1.5, MuchSlower: 4, Surge: 2, Fails: 0.3, Hangs: 0.4, Background: 0.5}
 	harsher := Shares{Slower: 3, MuchSlower: 12, Surge: 5, Fails: 0.8, Hangs: 0.85, Background: 0.85}
-	for i, p := range []Point{{100, 40 * ms, 1000 * ms}, {200, 100 * ms, 2500 * ms}, {500, 20 * ms, 1000 * ms}, {1500, 5 * ms, 200 * ms}} {
+	for i, p := range []Point{{150, 50 * ms, 1500 * ms}, {300, 100 * ms, 3000 * ms}, {500, 10 * ms, 400 * ms}, {800, 30 * ms, 1000 * ms}} {
 		for _, s := range []Shares{milder, ReferenceShares, harsher} {
 			all = append(all, Overloads(p, s, uint64(i))...)
 		}

@@ -1,10 +1,6 @@
 package scenario
 
-import (
-	"math"
-	"math/rand/v2"
-	"time"
-)
+import "time"
 
 const ms = time.Millisecond
 
@@ -21,23 +17,9 @@ func Grid() (all []Scenario) {
 	}
 	points = append(points,
 		Point{2000, 400 * ms, 1200 * ms}, Point{2000, 400 * ms, 10_000 * ms}, Point{5000, 20 * ms, 60 * ms},
-		Point{20_000, 2 * ms, 16 * ms}, Point{20_000, 20 * ms, 60 * ms}, Point{20_000, 400 * ms, 3200 * ms},
 	)
 	for i, p := range points {
 		all = append(all, p.Faults(uint64(i), 10)...)
-	}
-	return all
-}
-
-// Random returns every fault at each of n points, drawn log-uniformly from the
-// grid's ranges but at up to 2,000 calls/s.
-func Random(seed uint64, n int) (all []Scenario) {
-	random := rand.New(rand.NewPCG(seed, 2))
-	between := func(low, high float64) float64 { return low * math.Pow(high/low, random.Float64()) }
-	for range n {
-		service := scale(ms, between(2, 400)).Round(ms)
-		p := Point{math.Round(between(5, 2000)), service, scale(service, between(3, 25)).Round(ms)}
-		all = append(all, p.Faults(random.Uint64(), between(2, 10))...)
 	}
 	return all
 }

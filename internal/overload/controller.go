@@ -40,28 +40,8 @@ const (
 	TimedOut
 )
 
-// evidence is how sure the controller is that calls queue inside the dependency.
-type evidence uint8
-
-const (
-	unproven  evidence = iota // No call is refused.
-	suspected                 // Throughput did not rise with the load, so the probe is seen through.
-	proven                    // Latency followed the load, or calls were late.
-)
-
-const (
-	gain     = 1.5  // the limit, over the calls that the dependency serves side by side
-	headroom = 0.75 // the share of their time that calls may take, once some were late
-
-	// Two latencies differ if their ratio is under sameLatency. Halving the load halves
-	// the latency while there is a queue, which with noise is a ratio under halved.
-	sameLatency = 0.8
-	halved      = 0.7
-
-	probeEvery  = 32              // rounds, in case the dependency has become quicker
-	calmRounds  = 4               // in which no call waits, before the limit is lifted
-	forgetAfter = 5 * time.Second // without a call
-)
+// What was learned in trouble is out of date after this long without a call.
+const forgetAfter = 5 * time.Second
 
 // A Ticket stands for one admitted call.
 type Ticket struct {
@@ -87,18 +67,6 @@ type Controller struct {
 	activeAt time.Duration
 
 	episode
-}
-
-// An episode is what has been learned since the limit came on.
-type episode struct {
-	queueing         evidence
-	throughput       float64       // the most that the dependency has lately given, in calls a second
-	healthy          time.Duration // the usual latency before it
-	ended, lateCalls int
-	beforeProbe      time.Duration // the latency
-	allowed          time.Duration // how long late calls were given; 0 if there were none
-	rounds           int           // since the last probe
-	calm             int           // rounds in a row
 }
 
 // State returns what the controller is doing.
@@ -206,29 +174,13 @@ func (c *Controller) End(now time.Duration, t Ticket, o Outcome, inFlight int) {
 	}
 
 	slow := late || o == Answered && s.latency > c.detector.slow(c.Timeout)
-	if c.state == Unlimited {
-		if slow && c.detector.countSlow(s, inFlight) {
-			c.check(now, float64(inFlight))
-		} else if !slow && o == Answered {
-			c.detector.countQuick()
-		}
-		return
-	}
-	c.ended++
-	if late {
-		c.allowed = max(c.allowed, s.latency)
-		if c.lateCalls++; c.lateCalls >= leastLate && c.lateCalls > c.ended/10 {
-			c.queueing = proven
-		}
-	}
-	if t.round == c.round.id {
-		c.round.ended++
-		if o == Answered || late {
-			c.round.count(s, slow, late)
-		}
-	}
-	if c.round.over(now, max(c.Timeout, c.detector.slow(c.Timeout))) {
-		c.conclude()
+	switch {
+	case c.state != Unlimited:
+		c.measure(now, t, s, o, slow, late)
+	case slow && c.detector.countSlow(s, inFlight):
+		c.check(now, float64(inFlight))
+	case !slow && o == Answered:
+		c.detector.countQuick()
 	}
 }
 
@@ -269,102 +221,6 @@ func (c *Controller) check(now time.Duration, load float64) {
 	c.begin(now, Checking, max(load, c.detector.recent.load))
 }
 
-// conclude acts on a round that is over.
-func (c *Controller) conclude() {
-	if c.round.counted == 0 {
-		c.enter(c.state, c.limit)
-		return
-	}
-	switch m := c.round.mean(); {
-	case c.round.lossy(): // Late calls would have taken longer, so m overstates the throughput.
-		c.queueing, c.throughput = proven, min(m.throughput(), c.detector.recent.throughput())
-		c.probe(sample{scale(c.allowed, headroom), m.load})
-	case c.state == Checking:
-		c.checked(m)
-	case c.state == Probing:
-		c.probed(m)
-	default:
-		c.limited(m)
-	}
-}
-
-func (c *Controller) checked(m sample) {
-	if !c.round.mostlySlow() && c.allowed == 0 {
-		c.lift()
-		return
-	}
-	c.throughput = m.throughput()
-	if c.throughput < gain*c.detector.streak.throughput() {
-		c.queueing = max(c.queueing, suspected)
-	}
-	c.probe(m)
-}
-
-func (c *Controller) probed(m sample) {
-	fell := m.latency < scale(c.beforeProbe, halved)
-	if fell {
-		c.queueing = proven
-	} else if c.queueing == suspected {
-		c.queueing = unproven
-	}
-	c.throughput = max(c.throughput, m.throughput())
-	confirms := c.rounds > 0 && !differ(m.latency, c.detector.usual) // what the last probe found
-	rose := c.beforeProbe < scale(m.latency, sameLatency) // behind calls whose callers have left
-	if m.halvable() && (fell && !confirms || rose && c.round.late > 0) {
-		c.probe(m)
-		return
-	}
-	c.detector.usual, c.rounds = m.latency, 0
-	c.limitTo(0)
-}
-
-func (c *Controller) limited(m sample) {
-	c.rounds, c.calm = c.rounds+1, c.calm+1
-	if c.queueing == proven { // One lucky round must not raise the limit for good.
-		c.throughput += (m.throughput() - c.throughput) / 3
-	} else {
-		c.throughput = m.throughput()
-	}
-	c.detector.usual = min(c.detector.usual, max(m.latency, c.detector.mean))
-	if c.detector.usual < scale(m.latency, halved) {
-		c.queueing = proven
-	}
-	if c.backlog.waitedAt >= c.round.began {
-		c.calm = 0
-	} else {
-		c.backlog.growths, c.backlog.lasting = 0, false
-	}
-	switch {
-	case c.calm >= calmRounds:
-		c.lift()
-	case m.halvable() && (m.latency > c.detector.slow(c.Timeout) || c.rounds >= probeEvery):
-		c.probe(m)
-	default:
-		// Were the limit to follow a rise in latency down, a dependency that had only
-		// become slower would drive it to one. That is left to a probe.
-		c.limitTo(c.limit)
-	}
-}
-
-func (c *Controller) limitTo(atLeast float64) {
-	target := max(scale(c.detector.usual, gain), c.detector.usual+min(timeSlice, c.Timeout/10))
-	limit := math.Ceil(c.throughput * target.Seconds())
-	switch {
-	case c.queueing == proven && c.allowed > 0:
-		limit = min(max(limit, atLeast), headroom*c.throughput*c.allowed.Seconds())
-	case c.queueing != proven && limit > leastRound: // It catches up sooner, like a slow start.
-		limit = max(gain*limit, atLeast)
-	default:
-		limit = max(limit, atLeast)
-	}
-	c.enter(Limiting, limit)
-}
-
-func (c *Controller) probe(m sample) {
-	c.beforeProbe = m.latency
-	c.enter(Probing, math.Floor(math.Round(m.load)/2))
-}
-
 func (c *Controller) begin(now time.Duration, s State, limit float64) {
 	c.healthy = c.detector.usual
 	c.backlog = backlog{emptyAt: now, waitedAt: now, checkedAt: now, record: int(limit)}
@@ -381,7 +237,3 @@ func (c *Controller) lift() {
 func (c *Controller) enter(s State, limit float64) {
 	c.state, c.limit, c.round = s, limit, round{id: max(c.round.id+1, 1)}
 }
-
-func (s sample) halvable() bool { return math.Round(s.load) > 1 }
-
-func differ(a, b time.Duration) bool { return min(a, b) < scale(max(a, b), sameLatency) }

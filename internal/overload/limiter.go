@@ -44,6 +44,7 @@ type Limiter struct {
 
 type waiter struct {
 	turn   chan Permit // closed to push it out
+	since  time.Time
 	repeat bool
 }
 
@@ -110,11 +111,11 @@ func (l *Limiter) Overflow(waited time.Duration, repeat bool) (Permit, bool) {
 }
 
 // MayWait returns how long a call should wait, if it could wait for most and has
-// timeLeft until its deadline. Only the lowest priority is shed early.
+// timeLeft until its deadline.
 func (l *Limiter) MayWait(priority int8, most, timeLeft time.Duration) time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.control.Shedding() && !l.waiters.HasBelow(priority) {
+	if l.sheds(priority) {
 		most = min(most, l.control.ShortWait())
 	}
 	return min(most, timeLeft-2*l.control.Latency())
@@ -122,16 +123,15 @@ func (l *Limiter) MayWait(priority int8, most, timeLeft time.Duration) time.Dura
 
 // Wait queues a call until it is admitted, it is pushed out or ctx ends.
 func (l *Limiter) Wait(ctx context.Context, class queue.Class, repeat bool) (Permit, bool) {
-	q, w, timeout := l.join(class, repeat)
-	// Nothing else moves a queue that is behind stuck calls.
-	nudge := time.NewTicker(max(timeout, time.Second))
-	defer nudge.Stop()
+	q, w := l.join(class, repeat)
+	review := time.NewTicker(time.Second)
+	defer review.Stop()
 	for {
 		select {
 		case p, ok := <-w.Value.turn:
 			return p, ok
-		case <-nudge.C:
-			l.catchUp()
+		case <-review.C:
+			l.review(q, w, class)
 		case <-ctx.Done():
 			if l.giveUp(q, w) {
 				return Permit{}, false
@@ -142,19 +142,35 @@ func (l *Limiter) Wait(ctx context.Context, class queue.Class, repeat bool) (Per
 	}
 }
 
-func (l *Limiter) join(class queue.Class, repeat bool) (q *queue.Queue[waiter], _ *queue.Waiter[waiter], timeout time.Duration) {
+func (l *Limiter) join(class queue.Class, repeat bool) (*queue.Queue[waiter], *queue.Waiter[waiter]) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	q = &l.waiters
+	q := &l.waiters
 	if l.holds(repeat) {
 		q = &l.held
 	}
-	w, pushedOut := q.Push(class, waiter{make(chan Permit, 1), repeat}, MaxWaiting)
+	w, pushedOut := q.Push(class, waiter{make(chan Permit, 1), time.Now(), repeat}, MaxWaiting)
 	if pushedOut != nil {
 		close(pushedOut.Value.turn)
 	}
 	l.serve() // Room may have come since TryAcquire.
-	return q, w, l.control.Timeout
+	return q, w
+}
+
+// review pushes out a call that joined before the shedding began. It also moves a
+// queue that is behind stuck calls, which nothing else would.
+func (l *Limiter) review(q *queue.Queue[waiter], w *queue.Waiter[waiter], class queue.Class) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.serve()
+	if !class.Patient && l.sheds(class.Priority) && l.control.ShortWait() < time.Since(w.Value.since) && q.Remove(w) {
+		close(w.Value.turn)
+	}
+}
+
+// sheds is true only of the lowest priority that waits.
+func (l *Limiter) sheds(priority int8) bool {
+	return l.control.Shedding() && !l.waiters.HasBelow(priority)
 }
 
 func (l *Limiter) giveUp(q *queue.Queue[waiter], w *queue.Waiter[waiter]) bool {
