@@ -94,8 +94,7 @@ func Overloads(p Point, s Shares, seed uint64) (all []Overload) {
 	return all
 }
 
-// OverloadSweep returns the overloads at other rates, service times and shares. The
-// adaptive limit was not tuned on these points.
+// OverloadSweep returns the overloads at other rates, service times and shares.
 func OverloadSweep() (all []Overload) {
 	milder := Shares{Slower: 1.5, MuchSlower: 4, Surge: 2, Fails: 0.3, Hangs: 0.4, Background: 0.5}
 	harsher := Shares{Slower: 3, MuchSlower: 12, Surge: 5, Fails: 0.8, Hangs: 0.85, Background: 0.85}
