@@ -77,4 +77,6 @@ func plotLatency(t *testing.T, client string, r *scenario.OverloadResult) *plot.
 	return p
 }
 
-func latencyStyle(c color.Color) draw.LineStyle { return draw.LineStyle{Color: c, Width: vg.Points(1.5)} }
+func latencyStyle(c color.Color) draw.LineStyle {
+	return draw.LineStyle{Color: c, Width: vg.Points(1.5)}
+}
