@@ -79,6 +79,12 @@ func (l isolationLayer) run(ctx context.Context, c call) (trace, error) {
 	if s.isWrite() && !l.endpoints.byURL.Load() && l.endpoints.refusesWrite(s) {
 		return trace{}, c.refuse(ctx, &Error{Reason: errEndpointsDown})
 	}
+	if s.repeat && !s.hedge && s.itinerary.failsOver() {
+		// It is a first attempt at where it goes. The adaptive limit would hold a repeat
+		// until an answer came, and the endpoint that hangs will give none.
+		ctx, c = c.in(s.under(ctx))
+		c.scope.repeat = false
+	}
 	c.route = c.passing(l)
 	t, err := c.next(ctx)
 
@@ -155,7 +161,8 @@ func (v *visit) choose(mayUseStandby bool, u *url.URL) address.Address {
 		v.endpoints.balancer.Cancel(v.stay)
 	}
 	v.byURL = u != nil
-	v.stay, v.to = v.endpoints.pick(balance.Request{Tried: it.tried, Repeat: v.scope.repeat, Standby: mayUseStandby}, u)
+	repeat := v.scope.repeat || len(it.tried) > 0
+	v.stay, v.to = v.endpoints.pick(balance.Request{Tried: it.tried, Repeat: repeat, Standby: mayUseStandby}, u)
 	if v.picked, v.start = v.to.Text != "", time.Now(); !v.picked {
 		return v.to.Address
 	}

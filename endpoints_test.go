@@ -318,10 +318,7 @@ func TestAPatientWriteWaitsForTheEndpointsWhileReadsUseTheStandby(t *testing.T) 
 
 func TestAQuietClientOfManyEndpointsFindsTheStandby(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var many []string
-		for i := range 50 {
-			many = append(many, strconv.Itoa(i))
-		}
+		many := numbered(50)
 		d := newDependency(t, brace.Config{Endpoints: many, Standby: []string{"standby"}})
 		r := newReplicas(fail, many...)
 		repeat(t.Context(), 100, d, r.call)
@@ -504,4 +501,51 @@ func TestAReadThatHasFailedAtEveryEndpointGoesOnToTheStandby(t *testing.T) {
 			}
 		})
 	}
+}
+
+func numbered(n int) (addresses []string) {
+	for i := range n {
+		addresses = append(addresses, strconv.Itoa(i))
+	}
+	return addresses
+}
+
+func TestTheAdaptiveLimitDoesNotKeepReadsFromTheStandbyWhenEndpointsHang(t *testing.T) {
+	for _, n := range []int{1, 3, 8, 50} {
+		t.Run("busy, "+strconv.Itoa(n), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				d, r := newDependency(t, brace.Config{Endpoints: numbered(n), Standby: []string{"standby"}, Timeout: time.Second}), newReplicas(nil)
+				r.offer(t.Context(), 200*ms, d)
+				r.set(hang, numbered(n)...)
+				assert.Zero(t, r.offer(t.Context(), 2*time.Second, d))
+			})
+		})
+		t.Run("one call at a time, "+strconv.Itoa(n), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				d, r := newDependency(t, brace.Config{Endpoints: numbered(n), Standby: []string{"standby"}}), newReplicas(nil)
+				repeat(t.Context(), 100, d, r.call)
+				r.set(hang, numbered(n)...)
+				repeat(t.Context(), 200, d, r.call)
+				assert.GreaterOrEqual(t, r.counts()["standby"], 190)
+				assert.Less(t, d.Stats().Timeouts, uint64(30), "Most calls make no probe.")
+			})
+		})
+	}
+}
+
+func TestAStandbyThatIsNotInUseMakesNoRetryFree(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{Endpoints: abc, Standby: []string{"standby"}, Breaker: brace.BreakerConfig{Disabled: true}})
+		var attempts atomic.Int64
+		r := newReplicas(func(context.Context) error {
+			if attempts.Add(1)%12 == 0 {
+				return nil
+			}
+			return errBoom
+		}, abc...)
+		r.offer(t.Context(), 4*time.Second, d)
+		before := d.Stats()
+		r.offer(t.Context(), 4*time.Second, d)
+		assert.Less(t, d.Stats().Retries-before.Retries, uint64(500), "of 2,000 calls")
+	})
 }

@@ -60,6 +60,8 @@ type Request struct {
 	// Allow, if it is set, rules out each address for which it returns false. It
 	// runs under the balancer's lock, and makes a pick slower for each one.
 	Allow func(address string) bool
+
+	skipFailing bool
 }
 
 func (r Request) mayProbe() bool { return len(r.Tried) == 0 && !r.Repeat }
@@ -112,16 +114,17 @@ func (b *Balancer) standbysTurn(now time.Duration, r Request) bool {
 	case b.standby.down():
 		return b.standby.lastPick <= b.primary.lastPick // either may be the first to return
 	default:
-		// Probes are frequent at first, so that a false alarm is soon over.
+		// Probes are frequent at first, so that a false alarm is soon over. The pause also
+		// follows their end, or a lone caller would make nothing but probes that hang.
 		probeEvery := min((now-b.primary.downSince)/4, minEjection)
-		return !r.mayProbe() || now-b.primary.lastPick <= probeEvery
+		return !r.mayProbe() || now-max(b.primary.lastPick, b.primary.lastEnd) <= probeEvery
 	}
 }
 
 // onStandby reports whether the primary pool is down and the standby is not.
-func (b *Balancer) onStandby() bool {
-	return b.primary.down() && len(b.standby.members) > 0 && !b.standby.down()
-}
+func (b *Balancer) onStandby() bool { return b.primary.down() && b.standbyWell() }
+
+func (b *Balancer) standbyWell() bool { return len(b.standby.members) > 0 && !b.standby.down() }
 
 // Congested reports whether an attempt that may not use the standby would only
 // add to those that are stuck: the standby is in use, and there is already an
@@ -202,8 +205,12 @@ func (b *Balancer) record(now time.Duration, l Lease, o Outcome) (r Report) {
 	p.record(now, l, o, b.random)
 	onStandby := b.onStandby()
 	if o != Answered {
-		r.Isolated = p.standsOut(e) || onStandby && p == &b.primary
-		r.Avoidable = r.Isolated && (l.standby || !onStandby)
+		// A few failures in a row may be the start of an outage, which is the standby's
+		// to handle. A concurrency limit that closed first would keep the reads from it.
+		failingOver := p == &b.primary && b.standbyWell() && (onStandby || p.streak.length >= minStreak)
+		ownTrouble := p.standsOut(e)
+		r.Isolated = ownTrouble || failingOver
+		r.Avoidable = ownTrouble && !onStandby || r.Isolated && onStandby && l.standby
 	}
 	if e.ejected != wasEjected || onStandby != wasOnStandby {
 		r.Changed = b.changes(now)

@@ -57,6 +57,7 @@ func (e *endpoint) end(now, took time.Duration, o Outcome) {
 	e.inFlight--
 	if e.pool != nil {
 		e.pool.inFlight--
+		e.pool.lastEnd = max(e.pool.lastEnd, now)
 	}
 	switch o {
 	case Answered: // only answers are timed, or an endpoint that fails quickly would look fast

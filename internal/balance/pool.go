@@ -34,8 +34,8 @@ type pool struct {
 	tally  tally // of the active
 	streak streak
 
-	lastPick, downSince time.Duration
-	probeAt             time.Duration // no ejected endpoint is due before this
+	lastPick, lastEnd, downSince time.Duration
+	probeAt                      time.Duration // no ejected endpoint is due before this
 }
 
 func (p *pool) replace(now time.Duration, addresses []string, known map[string]*endpoint) {
@@ -94,6 +94,14 @@ func (p *pool) standsOut(e *endpoint) bool {
 func (p *pool) pick(now time.Duration, r Request, random *rand.Rand) *endpoint {
 	if r.mayProbe() {
 		if e := p.dueProbe(now, r, random); e != nil {
+			return e
+		}
+	}
+	if p.streak.significant() && !p.down() {
+		// Only the endpoints that have not failed yet can show whether this is an outage.
+		untested := r
+		untested.skipFailing = true
+		if e := p.bestOfTwo(now, p.active, untested, random); e != nil {
 			return e
 		}
 	}
@@ -156,7 +164,8 @@ func draw(from []*endpoint, r Request, except *endpoint, random *rand.Rand) *end
 }
 
 func (r Request) permits(e *endpoint) bool {
-	return !slices.ContainsFunc(r.Tried, func(l Lease) bool { return l.endpoint == e }) &&
+	return (!r.skipFailing || !e.failing) &&
+		!slices.ContainsFunc(r.Tried, func(l Lease) bool { return l.endpoint == e }) &&
 		(r.Allow == nil || r.Allow(e.address))
 }
 
