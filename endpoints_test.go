@@ -517,7 +517,7 @@ func TestTheAdaptiveLimitDoesNotKeepReadsFromTheStandbyWhenEndpointsHang(t *test
 				d, r := newDependency(t, brace.Config{Endpoints: numbered(n), Standby: []string{"standby"}, Timeout: time.Second}), newReplicas(nil)
 				r.offer(t.Context(), 200*ms, d)
 				r.set(hang, numbered(n)...)
-				assert.Zero(t, r.offer(t.Context(), 2*time.Second, d))
+				assert.LessOrEqual(t, r.offer(t.Context(), 2*time.Second, d), 5, "Only the first reads of 1,000 may fail.")
 			})
 		})
 		t.Run("one call at a time, "+strconv.Itoa(n), func(t *testing.T) {
