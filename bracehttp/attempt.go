@@ -94,9 +94,9 @@ func (a *attempt) prepare(target *url.URL, body io.ReadCloser) {
 
 	a.out = *a.req
 	a.out.Body = body
-	a.aim(target)
 	a.out.Header = make(http.Header, len(a.req.Header)+2)
 	maps.Copy(a.out.Header, a.req.Header)
+	a.aim(target)
 	if a.key[0] != "" {
 		a.out.Header[a.cfg.KeyHeader] = a.key[:]
 	}
@@ -131,6 +131,7 @@ func (a *attempt) send() (err error) {
 	a.resp, err = a.roundTrip() //nolint:bodyclose // the caller closes it, or drain does
 	if err == nil {
 		a.host.answered(a.resp)
+		a.adjustLocation()
 		if a.guard != nil && hasBody(a.req) {
 			a.habit.answered.Store(true)
 		}

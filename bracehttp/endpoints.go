@@ -2,6 +2,7 @@ package bracehttp
 
 import (
 	"context"
+	"net/http"
 	"net/url"
 	"strings"
 
@@ -30,6 +31,82 @@ func (a *attempt) aim(target *url.URL) {
 	a.out.URL = target
 	if strings.EqualFold(a.req.Host, a.req.URL.Host) {
 		a.out.Host = target.Host
+	}
+	if target.User.String() != a.req.URL.User.String() {
+		a.authorizeAs(target.User)
+	}
+}
+
+// authorizeAs replaces the Authorization header that [http.Client] made from the
+// URL's user, which is another endpoint's. One that the caller set stays.
+func (a *attempt) authorizeAs(user *url.Userinfo) {
+	name, password, _ := a.out.BasicAuth()
+	inURL, _ := a.req.URL.User.Password()
+	fromURL := a.req.URL.User != nil && name == a.req.URL.User.Username() && password == inURL
+	if !fromURL && a.out.Header.Get("Authorization") != "" {
+		return
+	}
+	a.out.Header.Del("Authorization")
+	if user != nil {
+		password, _ = user.Password()
+		a.out.SetBasicAuth(user.Username(), password)
+	}
+}
+
+// adjustLocation keeps the meaning of the response's Location, which the caller
+// will read against its own URL and not the endpoint's.
+//
+// A redirect to somewhere under the same endpoint becomes a path under the caller's
+// base URL, as in a reverse proxy. [http.Client] would otherwise take it for a move
+// to another host, and drop the request's credentials.
+func (a *attempt) adjustLocation() {
+	asked, sent := a.req.URL, a.out.URL
+	if asked == sent {
+		return
+	}
+	written, err := url.Parse(a.resp.Header.Get("Location"))
+	samePath := asked.EscapedPath() == sent.EscapedPath()
+	if err != nil || *written == (url.URL{}) || samePath && (written.Host == "" || asked.Host == sent.Host) {
+		return
+	}
+	meant := sent.ResolveReference(written)
+	if path, ok := a.pathForCaller(meant); ok && isRedirect(a.resp.StatusCode) {
+		a.resp.Header.Set("Location", path)
+	} else if written.Host == "" {
+		meant.User = written.User
+		a.resp.Header.Set("Location", meant.String())
+	}
+}
+
+func isRedirect(status int) bool {
+	return status >= http.StatusMultipleChoices && status < http.StatusBadRequest
+}
+
+// pathForCaller returns the path, query and fragment that the caller would ask for
+// to reach u at the attempt's endpoint, if u is under that.
+func (a *attempt) pathForCaller(u *url.URL) (string, bool) {
+	askedBase, sentBase := withoutCommonEnd(a.req.URL.EscapedPath(), a.out.URL.EscapedPath())
+	path, err := url.Parse(askedBase + strings.TrimPrefix(u.EscapedPath(), sentBase))
+	if err != nil || path.Host != "" || !strings.HasPrefix(path.Path, "/") {
+		return "", false
+	}
+	path.RawQuery, path.Fragment, path.RawFragment = u.RawQuery, u.Fragment, u.RawFragment
+
+	asked := a.req.URL.ResolveReference(path)
+	moved, err := brace.EndpointURL(a.ctx, a.req.Method, asked)
+	leadsThere := err == nil && moved != asked &&
+		moved.Scheme == u.Scheme && hostOf(moved) == hostOf(u) && moved.EscapedPath() == u.EscapedPath()
+	return path.String(), leadsThere
+}
+
+// withoutCommonEnd cuts off the segments with which both paths end.
+func withoutCommonEnd(a, b string) (string, string) {
+	for {
+		i := strings.LastIndexByte(a, '/')
+		if i < 0 || !strings.HasSuffix(b, a[i:]) {
+			return a, b
+		}
+		a, b = a[:i], strings.TrimSuffix(b, a[i:])
 	}
 }
 

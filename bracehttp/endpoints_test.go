@@ -288,3 +288,63 @@ func TestRequestsFollowAnUpdateThatSwapsTheEndpointAndTheStandby(t *testing.T) {
 	w.wantStatus(http.StatusOK, w.get(w.client(d), old.URL))
 	assert.Equal(t, []int{0, 2}, []int{old.requests(), promoted.requests()})
 }
+
+// byName is a Base that serves every host with handler, without a network.
+type byName http.HandlerFunc
+
+func (handler byName) RoundTrip(req *http.Request) (*http.Response, error) {
+	recorder := httptest.NewRecorder()
+	time.Sleep(5 * time.Millisecond) // Calls that overlap use every endpoint.
+	handler(recorder, req)
+	return recorder.Result(), nil
+}
+
+func TestAnEndpointsRedirectToItselfKeepsTheBasePathAndTheCredentials(t *testing.T) {
+	bases := map[string]string{"a.test": "/v1", "b.test": "/api", "c.test": "", "d.test": "/v1"}
+	for name, location := range map[string]func(host string) string{
+		"relative": func(string) string { return "new?q=1" },
+		"a path":   func(host string) string { return bases[host] + "/new?q=1" },
+		"absolute": func(host string) string { return "http://" + host + bases[host] + "/new?q=1" },
+	} {
+		w := newWire(t, 1)
+		d := dependency(w, brace.Config{Endpoints: []string{"http://a.test/v1", "http://b.test/api", "http://c.test", "http://d.test/v1"}})
+		c := w.clientWith(d, bracehttp.TransportConfig{Base: byName(func(w http.ResponseWriter, r *http.Request) {
+			if path := strings.TrimPrefix(r.URL.RequestURI(), bases[r.URL.Host]); path == "/old" {
+				w.Header().Set("Location", location(r.URL.Host))
+				w.WriteHeader(http.StatusTemporaryRedirect)
+			} else {
+				_, _ = io.WriteString(w, path+" "+r.Header.Get("Authorization"))
+			}
+		})})
+		bodies := w.bodiesOf(c, "http://a.test/v1/old", func(r *http.Request) { r.Header.Set("Authorization", "token") })
+		assert.Equal(t, []string{"/new?q=1 token"}, bodies, name)
+	}
+}
+
+func TestARedirectOutOfTheBasePathStaysOnTheHostThatSentIt(t *testing.T) {
+	w := newWire(t, 1)
+	d := dependency(w, brace.Config{Endpoints: []string{"http://a.test/v1", "http://b.test/api"}})
+	c := w.clientWith(d, bracehttp.TransportConfig{Base: byName(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/old") {
+			http.Redirect(w, r, "/files/"+r.URL.Host, http.StatusFound)
+		} else {
+			_, _ = io.WriteString(w, r.URL.String())
+		}
+	})})
+	assert.ElementsMatch(t, []string{"http://a.test/files/a.test", "http://b.test/files/b.test"}, w.bodiesOf(c, "http://a.test/v1/old", unchanged))
+}
+
+func TestThePasswordInAnEndpointsURLGoesOnlyToThatEndpoint(t *testing.T) {
+	w := newWire(t, 1)
+	d := dependency(w, brace.Config{Endpoints: []string{"http://ann:1@a.test", "http://bob:2@b.test", "http://c.test"}})
+	c := w.clientWith(d, bracehttp.TransportConfig{Base: byName(func(w http.ResponseWriter, r *http.Request) {
+		user, password, _ := r.BasicAuth()
+		_, _ = io.WriteString(w, r.URL.Host+" "+user+password)
+	})})
+	for _, home := range []string{"http://ann:1@a.test/", "http://c.test/"} {
+		assert.ElementsMatch(t, []string{"a.test ann1", "b.test bob2", "c.test "}, w.bodiesOf(c, home, unchanged), home)
+	}
+	callers := []string{"a.test eve3", "b.test eve3", "c.test eve3"}
+	assert.ElementsMatch(t, callers, w.bodiesOf(c, "http://eve:3@a.test/", unchanged))
+	assert.ElementsMatch(t, callers, w.bodiesOf(c, "http://ann:1@a.test/", func(r *http.Request) { r.SetBasicAuth("eve", "3") }))
+}

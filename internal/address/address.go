@@ -25,6 +25,7 @@ type Address struct {
 	// scheme, and takes the request's.
 	scheme, host, path string // path is escaped, and has no slash at its end
 	name, port         string // of host; name is in lower case
+	user               *url.Userinfo
 }
 
 const (
@@ -79,7 +80,7 @@ func parseURL(text, raw, want string) (Address, error) {
 	}
 	return Address{
 		Text: text, scheme: u.Scheme, host: u.Host, path: strings.TrimRight(u.EscapedPath(), "/"),
-		name: strings.ToLower(u.Hostname()), port: u.Port(),
+		name: strings.ToLower(u.Hostname()), port: u.Port(), user: u.User,
 	}, nil
 }
 
@@ -115,10 +116,14 @@ func (a Address) Serves(u *url.URL) bool {
 	return a.host != "" && (a.scheme != "http" || u.Scheme == "http")
 }
 
-// Move returns u, which is under from, as it is under a.
+// Move returns u, which is under from, as it is under a. That has a's user and
+// password, unless u has others than from's.
 func (a Address) Move(u *url.URL, from Address) *url.URL {
 	moved := *u
 	moved.Scheme, moved.Host = cmp.Or(a.scheme, u.Scheme), a.host
+	if u.User == nil || u.User.String() == from.user.String() {
+		moved.User = a.user
+	}
 	if a.path != from.path {
 		moved.RawPath = a.path + strings.TrimPrefix(u.EscapedPath(), from.path)
 		moved.Path, _ = url.PathUnescape(moved.RawPath) // Both parts came from EscapedPath.
