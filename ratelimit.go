@@ -75,14 +75,18 @@ func (c RateLimitConfig) settings() pace.Settings {
 // next to nothing. When more than one in twenty is, it slows all calls to the rate
 // that is being accepted, though not below one in two seconds, and then creeps back
 // up. If that does not cut the throttled share, the quota is one account's and the
-// pace ends. What was learned is forgotten a minute after the last throttling.
+// pace ends. Until it has, or retries are accepted, a first attempt that can wait no
+// longer goes anyway. What was learned is forgotten a minute after the last throttling.
 //
 // A pause that an answer asks for holds other calls back only while no answer is
-// being accepted, and then for at most a day. One probe goes every 30 s.
+// being accepted, and then for at most a day. One probe goes every 30 s. It refuses
+// first attempts only once the throttled answers in a row have asked for a minute in
+// all, each counting for at least a second.
 //
 // Calls wait by [Priority], then by tenant in turn, then first in, first out. While
 // retries get through, one that is not [Patient] counts as one priority higher. Only as
-// many calls wait as can go in time, and at most 10,000 beside the patient ones.
+// many calls wait as can go in time, and at most 10,000 beside the patient ones. A
+// learned pace refuses a call without a wait only after many have waited in vain.
 type RateLimit struct {
 	cfg RateLimitConfig
 	*pacer
@@ -202,16 +206,20 @@ func (r *RateLimit) admitAtPace(ctx context.Context, a attempt) (pace.Permit, ad
 	if ok {
 		return permit, admission{}
 	}
-	limit := r.cfg.MaxWait
+	limit, status := r.cfg.MaxWait, l.Status()
 	if limit == 0 {
-		limit = min(r.cfg.settings().MaxWait-a.waited, timeLeft(ctx)-2*latency)
+		spare := timeLeft(ctx) - 2*latency
+		if status.Tentative {
+			spare /= 2 // It will go in any case, and may be slower than the mean.
+		}
+		limit = min(r.cfg.settings().MaxWait-a.waited, spare)
 	}
 	// An answer may lift a pause at any time, so a patient call waits in any case.
 	if limit = a.mayWait(ctx, limit); limit < delay && !a.patient {
 		limit = 0
 	}
 	class := a.class()
-	if a.repeat && !a.patient && class.Priority < math.MaxInt8 && l.Status().RetriesHelp {
+	if a.repeat && !a.patient && class.Priority < math.MaxInt8 && status.RetriesHelp {
 		class.Priority++ // It has waited its turn once, and cannot afford to again.
 	}
 	var detail error
@@ -221,6 +229,9 @@ func (r *RateLimit) admitAtPace(ctx context.Context, a attempt) (pace.Permit, ad
 		}
 		return ok
 	})
+	if !ok && !a.repeat && !a.hedge && !a.patient && ended(ctx) == nil {
+		permit, ok = l.Insist() // With no pace, it might have succeeded.
+	}
 	if !ok {
 		refusal := &Error{Reason: ErrRateLimited, Err: cmp.Or(detail, ended(ctx)), RetryAfter: l.Status().RetryAfter}
 		return permit, admission{refusal: refusal, waited: waited}

@@ -3,7 +3,9 @@ package brace_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -82,11 +84,12 @@ func atSteadyRate(perSecond int, length time.Duration, call func(i int)) {
 
 func TestWorkersFinishUnderAQuotaThatTheyWereNotTold(t *testing.T) {
 	for name, api := range map[string]*quotaAPI{
-		"token bucket":      {latency: 20 * ms},
-		"fixed window":      {latency: 20 * ms, window: true},
-		"instant":           {},
-		"slow":              {latency: 400 * ms},
-		"slow fixed window": {latency: 400 * ms, window: true},
+		"token bucket":           {latency: 20 * ms},
+		"fixed window":           {latency: 20 * ms, window: true},
+		"instant":                {},
+		"slow":                   {latency: 400 * ms},
+		"slow fixed window":      {latency: 400 * ms, window: true},
+		"slower than the window": {latency: 1500 * ms, window: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -157,6 +160,65 @@ func TestOneAccountsQuotaDoesNotSlowTheOthers(t *testing.T) {
 			assert.Less(t, d.Stats().Attempts, uint64(4000*1.25))
 		})
 	}
+}
+
+func TestNoCallIsRefusedForOneAccountsQuotaInLightTraffic(t *testing.T) {
+	for seed, c := range []struct {
+		perSecond int
+		share     float64
+		pause     time.Duration
+	}{
+		{5, 0.6, 0}, {5, 0.6, time.Second}, {5, 0.6, time.Minute}, {5, 0.9, 0}, {5, 0.9, time.Second},
+		{20, 0.3, time.Second}, {20, 0.6, time.Second}, {20, 0.9, 0}, {20, 0.9, time.Second},
+	} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				d := newDependency(t, brace.Config{Timeout: 500 * ms})
+				atSteadyRate(c.perSecond, 30*time.Second, func(i int) {
+					if rand.New(rand.NewPCG(uint64(seed), uint64(i))).Float64() < c.share {
+						_ = d.Do(t.Context(), taking(5*ms, brace.Throttled(errTooMany, c.pause)))
+					} else {
+						assert.NoError(t, d.Do(within(t, 700*ms), taking(100*ms, nil)))
+					}
+				})
+			})
+		})
+	}
+}
+
+func TestThePaceFollowsAQuotaThatIsLowered(t *testing.T) {
+	for _, noRetries := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			d := newDependency(t, brace.Config{Timeout: 500 * ms, Retry: brace.RetryConfig{Disabled: noRetries}})
+			api := &quotaAPI{perSecond: 100, retryAfter: time.Second, latency: 20 * ms}
+			call := func(int) { _ = d.Do(t.Context(), api.call) }
+			atSteadyRate(150, 5*time.Second, call)
+			api.perSecond, api.used = 40, 40
+			atSteadyRate(150, 10*time.Second, call)
+			api.requests, api.throttled = 0, 0
+			atSteadyRate(150, 10*time.Second, call)
+			assert.Less(t, api.throttled, api.requests/10, "with no retries: %v", noRetries)
+			assert.Greater(t, api.requests-api.throttled, 380, "with no retries: %v", noRetries)
+		})
+	}
+}
+
+func TestALearnedPaceRefusesAtOnceOnlyAfterManyHaveWaitedInVain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// The last of 11 workers has to wait longer than it may, now and then.
+		api := &quotaAPI{perSecond: 2, retryAfter: time.Second, latency: 100 * ms}
+		_ = work(t.Context(), newDependency(t, brace.Config{Timeout: 5 * time.Second}), 11, 100, api.call)
+		assert.Greater(t, api.requests-api.throttled, 80, "one refusal must not set a worker racing through the jobs")
+
+		d, api := newDependency(t, brace.Config{Timeout: 500 * ms}), &quotaAPI{perSecond: 50}
+		var atOnce atomic.Int64
+		atSteadyRate(150, 10*time.Second, func(int) {
+			if took, err := timed(func() error { return d.Do(t.Context(), api.call) }); took == 0 && err != nil {
+				atOnce.Add(1)
+			}
+		})
+		assert.Greater(t, atOnce.Load(), int64(600), "of the 950 that are too many")
+	})
 }
 
 func TestAStrayThrottledAnswerSlowsNothing(t *testing.T) {

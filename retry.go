@@ -133,7 +133,7 @@ func (r *Retry) plan(ctx context.Context, c call, cfg *RetryConfig, h *history, 
 	}
 	if asked == 0 && v.Throttled && cfg.defaultDelays && (patient || h.tries > 1) {
 		// Quotas are mostly counted by the second, so sooner would be in vain.
-		pause = max(pause, min(between(time.Second/2, 3*time.Second/2), left/2))
+		pause = max(pause, min(between(time.Second, 3*time.Second/2), left/2))
 	}
 	if asked > 0 {
 		// Every client was told the same pause, so they come back spread out after it.

@@ -17,7 +17,7 @@ type RetryConfig struct {
 	// that is throttled while the [RateLimit] finds that retries get through.
 	MaxAttempts int `json:"max_attempts" yaml:"max_attempts"`
 	// BaseDelay is where the backoff starts. Default 100 ms. With no delay set, a
-	// call that is throttled again, or is [Patient], pauses for about a second if it
+	// call that is throttled again, or is [Patient], pauses for 1 to 1.5 s if it
 	// was asked for no pause.
 	BaseDelay time.Duration `json:"base_delay" yaml:"base_delay"`
 	// MaxDelay is where it stops growing. Default 5 s.

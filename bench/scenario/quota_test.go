@@ -1,6 +1,8 @@
 package scenario_test
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -68,4 +70,35 @@ func TestPatientCallsRideOutARestart(t *testing.T) {
 	r := scenario.RunQuota(t, scenario.Restart, scenario.BraceHTTP)
 	assert.InDelta(t, 1, r.Succeeded.Share(), 0)
 	assert.LessOrEqual(t, r.Load, 3.0)
+}
+
+// overSeeds returns the mean of a figure over 20 runs of s, and logs its range.
+func overSeeds(t *testing.T, s scenario.QuotaScenario, figure func(scenario.QuotaResult) float64) (mean float64) {
+	figures := make([]float64, 20)
+	for i := range figures {
+		s.Seed = uint64(i)
+		figures[i] = figure(scenario.RunQuota(t, s, scenario.BraceHTTP))
+		mean += figures[i] / float64(len(figures))
+	}
+	t.Logf("%s: mean %.3f, from %.3f to %.3f", s.Name, mean, slices.Min(figures), slices.Max(figures))
+	return mean
+}
+
+// docs/quotas.md quotes what this logs.
+func TestLightTraffic(t *testing.T) {
+	for _, c := range []struct {
+		rate, share float64
+		retryAfter  string
+		succeed     float64
+	}{
+		{5, 0.6, "1", 0.99}, {20, 0.6, "1", 0.99}, {5, 0.9, "1", 0.95}, {20, 0.9, "1", 0.95},
+		{20, 0.9, "60", 0.4}, // Ten in a row look the same as a quota of ours that is spent.
+	} {
+		s := scenario.OneAccount
+		s.Name, s.Usual, s.Peak, s.OneAccount, s.RetryAfter = fmt.Sprintf("others succeed %+v", c), c.rate, c.rate, c.share, c.retryAfter
+		assert.GreaterOrEqual(t, overSeeds(t, s, func(r scenario.QuotaResult) float64 { return r.Succeeded.Share() }), c.succeed)
+	}
+	s := scenario.SharedQuota
+	s.Name, s.Quota, s.Burst, s.Usual, s.Peak = "429s from a shared quota", 20, 20, 16, 48
+	assert.LessOrEqual(t, overSeeds(t, s, func(r scenario.QuotaResult) float64 { return r.Throttled.Share() }), 0.18)
 }

@@ -31,6 +31,7 @@ type Limiter struct {
 	waiters  queue.Queue[*waiter]
 	timer    *time.Timer
 	latency  time.Duration // the moving mean for accepted attempts
+	missed   float64       // calls that lately got no permit, less a tenth for each that did
 	reported bool          // whether the last Status told of a learned pace
 
 	// onIdle is told, under the lock, whether attempts may skip the Limiter.
@@ -81,17 +82,31 @@ func (l *Limiter) Acquire(ctx context.Context, c queue.Class, retry bool) (p Per
 		var pushedOut *queue.Waiter[*waiter]
 		if w, pushedOut = l.waiters.Push(c, &waiter{retry, c.Patient, make(chan Permit, 1)}, l.room(now)); pushedOut != nil {
 			close(pushedOut.Value.permit)
+			l.miss()
 		}
 	})
 	select {
 	case p, ok = <-w.Value.permit:
 	case <-ctx.Done():
 		l.change(func(time.Time) {
-			if !l.waiters.Remove(w) {
+			if l.waiters.Remove(w) {
+				l.miss()
+			} else {
 				p, ok = <-w.Value.permit // It was answered as ctx ended.
 			}
 		})
 	}
+	return p, ok
+}
+
+// Insist is for a first attempt that can wait no longer. It takes a permit unless a
+// known quota, or what the Learner has proved, forbids it.
+func (l *Limiter) Insist() (p Permit, ok bool) {
+	l.change(func(now time.Time) {
+		if ok = l.knownDelay(now) == 0 && l.learner.Yield(now) || l.delay(now) == 0; ok {
+			p = l.send(now, false)
+		}
+	})
 	return p, ok
 }
 
@@ -127,6 +142,7 @@ type Status struct {
 	RetryAfter  time.Duration // the pause that the dependency stated, or else the time to serve the waiters
 	InCharge    bool          // as for [Learner.InCharge]
 	RetriesHelp bool          // as for [Learner.RetriesHelp]
+	Tentative   bool          // as for [Learner.Tentative]
 }
 
 // Status returns the present state.
@@ -135,6 +151,7 @@ func (l *Limiter) Status() (s Status) {
 		s = Status{PerSecond: l.perSecond(now), Waiting: l.waiters.Len(), RetryAfter: l.delay(now)}
 		s.InCharge = l.settings.Learn && l.learner.InCharge()
 		s.RetriesHelp = l.settings.Learn && l.learner.RetriesHelp()
+		s.Tentative = l.learner.Tentative(now)
 		if s.PerSecond > 0 {
 			s.RetryAfter += seconds(float64(s.Waiting) / s.PerSecond)
 		}
@@ -148,8 +165,9 @@ func (l *Limiter) Status() (s Status) {
 func (l *Limiter) News() (perSecond float64, changed bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	changed, l.reported = l.reported != l.learner.paced(), l.learner.paced()
-	return l.learner.rate.perSecond, changed
+	perSecond = l.learner.keptPace()
+	changed, l.reported = l.reported != (perSecond > 0), perSecond > 0
+	return perSecond, changed
 }
 
 func (l *Limiter) learn(p Permit, f func(now time.Time)) {
@@ -184,7 +202,7 @@ func (l *Limiter) serve(now time.Time) {
 			w.permit <- l.send(now, w.retry)
 			continue
 		}
-		if delay > l.settings.MaxWait {
+		if delay > l.settings.MaxWait && !l.learner.Tentative(now) {
 			if w := l.waiters.Shed(); w != nil {
 				close(w.Value.permit) // A pause has begun that it cannot wait out.
 				continue
@@ -205,11 +223,14 @@ func (l *Limiter) serve(now time.Time) {
 }
 
 func (l *Limiter) delay(now time.Time) time.Duration {
-	delay := max(l.learner.Delay(now), l.ramp.delay(now))
+	return max(l.learner.Delay(now), l.ramp.delay(now), l.knownDelay(now))
+}
+
+func (l *Limiter) knownDelay(now time.Time) time.Duration {
 	if s := l.settings; s.PerSecond > 0 {
-		return max(delay, l.known.Delay(now, s.PerSecond, s.Burst))
+		return l.known.Delay(now, s.PerSecond, s.Burst)
 	}
-	return delay
+	return 0
 }
 
 func (l *Limiter) send(now time.Time, retry bool) Permit {
@@ -217,6 +238,7 @@ func (l *Limiter) send(now time.Time, retry bool) Permit {
 		l.known.Take(now, l.settings.PerSecond)
 	}
 	l.ramp.sent++
+	l.missed = max(l.missed-0.1, 0)
 	return l.learner.Send(now, retry)
 }
 
@@ -228,9 +250,19 @@ func (l *Limiter) perSecond(now time.Time) float64 {
 	return min(known, learned)
 }
 
-// room returns how many calls that are not patient can be served in time.
+// manyMissed is how many calls wait in vain before a learned pace refuses any at once.
+const manyMissed = 32
+
+func (l *Limiter) miss() { l.missed = min(l.missed+1, 2*manyMissed) }
+
+// room returns how many calls that are not patient can be served in time. A learned
+// pace counts only once many have waited in vain. It may be too low for a moment,
+// and a worker that is refused at once would fail all its jobs in that moment.
 func (l *Limiter) room(now time.Time) int {
-	perSecond := l.perSecond(now)
+	perSecond := l.settings.PerSecond
+	if l.missed >= manyMissed && !l.learner.Tentative(now) {
+		perSecond = l.perSecond(now)
+	}
 	if perSecond == 0 {
 		return MaxWaiting
 	}

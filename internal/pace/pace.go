@@ -1,17 +1,22 @@
 // Package pace decides when the next attempt may go to a dependency that has a
 // quota. A [Bucket] keeps to a quota that is known. A [Learner] finds one that is
 // not, from three kinds of evidence: the rate that is accepted between throttled
-// answers (round.go, rate.go, trial.go), a run of answers that are all throttled (pause.go), and the
-// dependency's own count of what is left (countdown.go).
+// answers (round.go, rate.go), a run of answers that are all throttled (pause.go), and
+// the dependency's own count of what is left (countdown.go).
 //
-// The invariant is that evidence against one account never holds the others back
-// for long: each of the three gives way to answers that contradict it.
+// Any of these might be about one account only, so each gives way to answers that
+// contradict it. A pace is tentative, and may delay a first attempt but not refuse it,
+// until slowing down has cut the throttled share (trial.go) or retries fare as well as
+// other attempts (retries.go).
 //
 // Both are state machines that are given the time. A [Limiter] puts a lock, the
 // clock and a queue around them.
 package pace
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 const (
 	// MaxPause caps the pauses that are passed on to other calls.
@@ -28,11 +33,6 @@ const (
 	disorderDecay = 0.99
 	// tolerance is the throttled share that is not worth slowing down for.
 	tolerance = 0.05
-
-	// Retries that are throttled again while other attempts are accepted point to one
-	// account. A few are enough to rule out a pace, unless a retry has been accepted.
-	stubbornDoubt = 2
-	stubbornProof = 8
 )
 
 // A Permit identifies an attempt when its answer comes. The zero Permit stands
@@ -60,7 +60,13 @@ type episode struct {
 	pause pause
 	round round // while there is no pace
 	rate  rate
-	trial trial // while there is one
+	trial trial // while there is one, or it has yielded
+
+	yielded float64 // the pace to resume at the next throttled answer, or 0
+
+	retries retryTest
+	// throttleTime is the longest that a throttled answer has lately taken.
+	throttleTime time.Duration
 
 	// foreign is the attempts whose throttled share is taken for one account's, and
 	// left alone, until retryAt.
@@ -71,11 +77,6 @@ type episode struct {
 	// lastThrottled is the serial number of the latest throttled attempt, and unsent
 	// counts the later ones that went nowhere.
 	lastThrottled, unsent int64
-	// stubborn counts the retries that were throttled again right after another
-	// attempt was accepted. An accepted retry clears it, and more take it below 0.
-	stubborn      int
-	retryAccepted bool
-	otherAccepted bool // The last accepted answer was to a first attempt, and is not counted yet.
 	// disorder is by how many attempts throttled answers have lately overtaken each other.
 	disorder float64
 }
@@ -106,26 +107,62 @@ func (l *Learner) PerSecond(now time.Time) float64 {
 	return l.rate.perSecond
 }
 
+// Tentative reports whether all that holds attempts back is a guess, which might be
+// about one account. A call may be delayed for a guess, but not refused.
+func (l *Learner) Tentative(now time.Time) bool {
+	if l.forget(now); l.paced() {
+		l.trial.check(l.acceptedUpTo(l.sent)-l.pending(), l.rate)
+	}
+	return (l.paced() || l.pause.gap > 0) && !l.proven() && !l.pause.binding && l.countdown.delay(now, l.inFlight) == 0
+}
+
+// proven reports whether the quota has been shown to be ours.
+func (l *Learner) proven() bool {
+	byRetries := l.retries.odds >= sureOdds || l.retries.odds > 0 && l.trial.holds(l.rate)
+	// A trial can pass by luck, so it does not count if every retry is throttled again.
+	return byRetries || l.trial.passed && l.trial.against < 0 && (l.retries.through || l.retries.stubborn == 0)
+}
+
+// Yield suspends what is tentative, for a call that can wait no longer, and reports
+// whether there was any.
+func (l *Learner) Yield(now time.Time) bool {
+	if !l.Tentative(now) {
+		return false
+	}
+	switch {
+	case !l.paced():
+	case l.trial.holds(l.rate):
+		l.trial.weigh(l.acceptedUpTo(l.sent))
+		l.yielded, l.rate = l.rate.perSecond, rate{}
+	default: // It could never pass, so the quota is measured again.
+		l.rate, l.round, l.trial = rate{}, round{}, trial{}
+	}
+	l.pause.gap, l.pause.next = 0, time.Time{}
+	return true
+}
+
+// pending returns how many of the latest attempts may yet be throttled.
+func (l *Learner) pending() int64 {
+	return int64(math.Ceil(l.rate.perSecond * l.throttleTime.Seconds()))
+}
+
+// acceptedUpTo counts the attempts of the trial since the last throttled one.
+func (l *Learner) acceptedUpTo(serial int64) int64 {
+	return serial - max(l.lastThrottled, l.trial.after) - l.unsent
+}
+
 // InCharge reports whether l slows down in answer to throttling. It does not
 // while it takes the throttled answers for one account's.
 func (l *Learner) InCharge() bool {
-	return l.paced() || l.foreign.sent == 0 && !l.suspectsOneAccount()
+	if l.failedTrials > 0 && !l.retries.through {
+		return false
+	}
+	return l.keptPace() > 0 || l.foreign.sent == 0 && !l.retries.failed(l.retriesInFlight)
 }
 
 // RetriesHelp reports whether l is in charge, and retries get through.
 func (l *Learner) RetriesHelp() bool {
-	return l.InCharge() && (l.retryAccepted || l.retriesInFlight > 1)
-}
-
-// suspectsOneAccount discounts stubborn retries while next to nothing is accepted,
-// since under any quota they would then be throttled again.
-func (l *Learner) suspectsOneAccount() bool {
-	enough := stubbornDoubt
-	if l.retryAccepted {
-		enough = stubbornProof
-	}
-	// Retries in flight may have been accepted, and not yet answered.
-	return l.stubborn-stubbornDoubt*l.retriesInFlight >= enough && l.pause.meanRun < 1/tolerance
+	return l.InCharge() && (l.retries.through || l.retriesInFlight > 1)
 }
 
 // Send records an attempt that Delay allows.
@@ -173,11 +210,7 @@ func (l *Learner) Accepted(now time.Time, p Permit, q Quota) {
 		return
 	}
 	l.pause.accepted(p.serial > l.after)
-	if p.retry {
-		l.stubborn = max(min(l.stubborn, 1)-1, -stubbornProof)
-		l.retryAccepted, l.trial.retryAccepted = true, true
-	}
-	l.otherAccepted = !p.retry
+	l.retries.accepted(p.retry)
 	l.round.accepted(p)
 	if l.paced() {
 		l.rate.accepted()
@@ -193,16 +226,21 @@ func (l *Learner) Throttled(now time.Time, p Permit, asked time.Duration) {
 	asked = min(max(asked, 0), MaxPause)
 	l.keepUntil = later(l.keepUntil, now.Add(min(asked, ProbeEvery)+forgetAfter))
 	l.pause.throttled(now, asked, p.retry)
+	if p.serial > 0 {
+		l.throttleTime = max(l.throttleTime*9/10, now.Sub(p.sentAt))
+	}
 
-	accepted := p.serial - l.lastThrottled - 1 - l.unsent // since the last throttled attempt
+	accepted := l.acceptedUpTo(p.serial - 1)
+	l.retries.throttled(p.retry, accepted > 0)
 	l.disorder = max(l.disorder*disorderDecay, float64(min(l.lastThrottled-p.serial, p.serial)))
 	l.lastThrottled, l.unsent = max(l.lastThrottled, p.serial), 0
-	if p.retry && accepted > 0 && l.otherAccepted {
-		l.stubborn, l.otherAccepted = l.stubborn+1, false
-	}
-	if l.paced() {
+	switch {
+	case l.paced():
 		l.slowDown(now, p, accepted)
-	} else {
+	case l.yielded > 0:
+		l.rate, l.yielded = newRate(now, l.yielded), 0
+		l.trial.began, l.trial.after, l.trial.runs = now, l.sent, 0
+	default:
 		l.measure(now, p)
 	}
 	l.round.quietUntil = later(l.round.quietUntil, later(now.Add(asked), l.pause.next))
@@ -217,46 +255,54 @@ func (l *Learner) measure(now time.Time, p Permit) {
 	if !ended {
 		return
 	}
-	share := min(maxTrialShare, all.share(), l.round.firstAttemptShare(all))
+	share := trialShare(min(all.share(), l.round.firstAttemptShare(all)), all.sent-l.round.retries.sent)
 	l.round = round{began: now, after: l.sent}
-	if now.After(l.retryAt) {
+	if now.After(l.retryAt) || l.retries.odds >= mostOdds {
 		l.foreign = sample{}
 	}
 	switch {
-	case l.suspectsOneAccount(), all.share() <= tolerance:
+	case all.share() <= tolerance:
 	case l.foreign.sent > 0 && !all.exceeds(l.foreign):
 		l.foreign = l.foreign.plus(all)
 	default:
-		l.rate, l.trial = newRate(now, perSecond), trial{began: now, before: all, share: share}
-		l.stubborn = min(l.stubborn, 0)
+		l.rate = newRate(now, perSecond)
+		l.trial = trial{began: now, after: l.sent, before: all, share: share, pace: l.rate.perSecond}
+		l.retries.pardon()
 	}
 }
 
 // slowDown lowers the pace, or ends it if it does no good.
 func (l *Learner) slowDown(now time.Time, p Permit, accepted int64) {
-	if p.sentAt.Before(l.trial.began) {
+	if p.serial <= l.trial.after {
 		return
 	}
 	if accepted > 0 {
+		l.trial.check(accepted-l.pending(), l.rate)
 		l.trial.add(accepted)
+	} else if p.serial < l.lastThrottled {
+		l.trial.retract()
 	}
 	if l.trial.runs == 0 {
 		return // Until an attempt is accepted, this is owed to what was sent earlier.
 	}
 	l.rate.throttled()
-	switch {
-	case l.trial.failed(now, l.rate):
+	if !l.trial.failed(l.rate, l.retries.through) && !l.retries.failed(l.retriesInFlight) {
+		return
+	}
+	if !l.trial.passed { // Otherwise the quota has changed, and is measured again.
 		l.foreign = l.trial.before
 		// Trials back off exponentially, and take at most a thirtieth of the time.
 		l.retryAt = now.Add(min(max(firstRetrial<<min(l.failedTrials, 4), 30*now.Sub(l.trial.began)), forgetAfter))
 		l.failedTrials++
-	case !l.suspectsOneAccount():
-		return
 	}
-	l.rate, l.round = rate{}, round{}
+	l.rate, l.round, l.trial = rate{}, round{}, trial{}
+	l.retries.odds = min(l.retries.odds, 0)
 }
 
 func (l *Learner) paced() bool { return l.rate.perSecond > 0 }
+
+// keptPace returns the pace even while it has yielded.
+func (l *Learner) keptPace() float64 { return max(l.rate.perSecond, l.yielded) }
 
 func (l *Learner) forget(now time.Time) {
 	if !l.keepUntil.IsZero() && now.After(l.keepUntil) {

@@ -151,6 +151,36 @@ func TestThrottledAnswersOutOfOrderAreNotTakenForAcceptedOnes(t *testing.T) {
 	assert.Zero(t, l.PerSecond(start.Add(s)))
 }
 
+func TestThrottledAnswersOutOfOrderDoNotLowerThePace(t *testing.T) {
+	var l pace.Learner
+	l.Throttled(start, pace.Permit{}, 0)
+	now := start.Add(s)
+	for range 5 {
+		l.Accepted(now, l.Send(now, true), pace.Quota{})
+	}
+	var permits []pace.Permit
+	for range 5 {
+		permits = append(permits, l.Send(now, false))
+	}
+	for _, p := range slices.Backward(permits) {
+		l.Throttled(now, p, 0)
+	}
+	assert.InDelta(t, 5, l.PerSecond(now), 0.01)
+}
+
+func TestAPaceIsTriedEvenIfRetriesAlwaysLoseToNewCalls(t *testing.T) {
+	var l pace.Learner
+	now := start
+	for l.PerSecond(now) == 0 {
+		now = now.Add(100 * ms)
+		require.Less(t, now.Sub(start), 5*s)
+		l.Accepted(now, l.Send(now, false), pace.Quota{})
+		l.Throttled(now, l.Send(now, true), 0)
+		l.Throttled(now, l.Send(now, false), 0)
+	}
+	assert.True(t, l.Tentative(now))
+}
+
 func TestALearnerIsIdleUntilThrottledAndAgainAMinuteLater(t *testing.T) {
 	var l pace.Learner
 	l.Accepted(start, l.Send(start, false), pace.Quota{})

@@ -12,6 +12,9 @@ const (
 	// A stated pause binds once the run has lasted this long, which gives the slower
 	// answers to other accounts the time to arrive.
 	bindAfter = 500 * time.Millisecond
+	// sureRun is a run that chance seldom gives, even if nine calls in ten are one
+	// account's. A shorter one is reason to refuse calls only if it asks for a long pause.
+	sureRun = 60
 	// probeWait is how long a probe's answer is awaited before the next one goes,
 	// outside a stated pause. A throttled answer takes no longer, and real work may.
 	probeWait = 250 * time.Millisecond
@@ -29,6 +32,8 @@ type pause struct {
 	gap    time.Duration // between probes; 0 if nothing is held back
 	next   time.Time     // of the next probe
 	resume time.Time     // the end of the stated pause
+
+	binding bool // Calls may be refused for it.
 }
 
 func (p *pause) delay(now time.Time) time.Duration { return until(p.next, now) }
@@ -51,6 +56,7 @@ func (p *pause) throttled(now time.Time, asked time.Duration, retry bool) {
 	if p.run < p.longRun(lasted) {
 		return
 	}
+	p.binding = p.run*max(asked.Seconds(), 1) >= sureRun && lasted >= bindAfter
 	p.gap = lasted / 8 // So an eighth of the time is the most that is lost after the run ends.
 	if asked > 0 && (lasted >= bindAfter || asked < p.gap) {
 		p.gap = asked

@@ -44,6 +44,7 @@ type round struct {
 	began      time.Time // zero if no round is under way
 	quietUntil time.Time // until then, the dependency asked for silence
 	after      int64     // the serial number of the last attempt before the round
+	last       Permit    // the latest attempt that was throttled; answers come in any order
 
 	answered, throttled, unsent float64 // answered counts those known to be accepted
 	alive                       bool    // Some attempt, perhaps an earlier one, has been accepted since it began.
@@ -76,7 +77,10 @@ func (r *round) add(p Permit, disorder float64) (all sample, perSecond float64, 
 	if p.retry {
 		r.retries.throttled++
 	}
-	all, lasted := sample{float64(p.serial-r.after) - r.unsent, r.throttled}, p.sentAt.Sub(r.began)
+	if p.serial > r.last.serial {
+		r.last = p
+	}
+	all, lasted := sample{float64(r.last.serial-r.after) - r.unsent, r.throttled}, r.last.sentAt.Sub(r.began)
 	measured := all.accepted() >= few && all.accepted()*all.throttled >= enough && lasted >= shortRound ||
 		all.accepted() >= 1 && lasted >= longRound
 	// An attempt that has no answer yet may be a throttled one that was overtaken.

@@ -5,20 +5,22 @@ import (
 	"time"
 )
 
-// A trial fails when the logarithm of the odds against it reaches one of these. The
-// bar is higher once a retry has been accepted, which one account's would not be:
-// the pace may only be waiting for other instances to slow down too.
+// A trial passes when the logarithm of the odds for it reaches verdict, and fails when
+// that of the odds against it reaches one of these. The bar is higher once a retry has
+// been accepted: the pace may only be waiting for other instances to slow down too.
 const (
 	verdict        = 5
 	patientVerdict = 15
 )
 
-// maxTrialShare caps the share that a trial expects. Were it to expect nearly all
-// attempts to be throttled, two that are accepted by chance would vindicate the pace.
-const maxTrialShare = 0.6
-
-// longTrial is how long a pace has to show that it does some good.
-const longTrial = 1500 * time.Millisecond
+// trialShare returns the throttled share that a trial expects, given the one that was
+// seen in so many attempts. A high one counts only as far as it is certain, or two
+// attempts that are accepted by chance would vindicate the pace.
+func trialShare(seen, attempts float64) float64 {
+	const high, highest = 0.6, 0.85
+	certain := seen - 2*math.Sqrt(seen*(1-seen)/max(attempts, 1))
+	return min(seen, max(high, certain), highest)
+}
 
 // maxSlowdown ends a pace that throttling follows however far it falls.
 const maxSlowdown = 10
@@ -31,31 +33,58 @@ const maxSlowdown = 10
 // spent turns everything away until it ends, at any pace.
 type trial struct {
 	began  time.Time
+	after  int64   // the serial number of the last attempt before it
+	pace   float64 // as it began
 	before sample  // the round that led to the pace
 	share  float64 // of its first attempts that were throttled
 
-	runs          int
-	against       float64 // the logarithm of the odds that the pace is in vain
-	retryAccepted bool
+	runs    int
+	against float64 // the logarithm of the odds that the pace is in vain
+	passed  bool    // at some time
 }
 
 // add weighs some accepted attempts, and the run of throttled ones that follows them.
 func (t *trial) add(accepted int64) {
-	// The first accepted attempt only ends the run before.
-	t.against = max(t.against+float64(accepted-1)*math.Log((1-t.share)/(1-t.share/3)), -verdict) + math.Log(3)
+	t.weigh(accepted)
+	t.against += math.Log(3)
 	t.runs++
 }
 
+// retract takes back an attempt that was weighed as accepted, and whose throttled
+// answer came late.
+func (t *trial) retract() { t.against -= t.perAccepted() }
+
+func (t *trial) perAccepted() float64 { return math.Log((1 - t.share) / (1 - t.share/3)) }
+
+func (t *trial) weigh(accepted int64) { t.against = t.with(accepted) }
+
+// with returns what against would be after so many accepted attempts. The first of
+// them only ends the run before.
+func (t *trial) with(accepted int64) float64 {
+	return max(t.against+float64(max(accepted-1, 0))*t.perAccepted(), -verdict)
+}
+
+// check passes the trial if so many more accepted attempts show that the pace does good.
+func (t *trial) check(accepted int64, r rate) {
+	if t.with(accepted) <= -verdict && t.holds(r) {
+		t.passed, t.against = true, -verdict
+	}
+}
+
+// holds reports whether the pace is still near the rate that was accepted without it.
+// One that had to fall far shows nothing: slow enough, it meets one account's quota too.
+func (t *trial) holds(r rate) bool { return r.perSecond >= t.pace*2/3 }
+
 // failed judges a pace that keeps falling on less evidence, since a slow one is slow
 // to gather more.
-func (t *trial) failed(now time.Time, r rate) bool {
+func (t *trial) failed(r rate, retryAccepted bool) bool {
 	slowdown := r.peak / r.perSecond
 	switch {
 	case slowdown > maxSlowdown, r.perSecond <= minRate:
 		return true
-	case t.retryAccepted:
+	case retryAccepted:
 		return t.against >= patientVerdict || slowdown > 3 && t.against > verdict
 	default:
-		return t.against >= verdict || t.against > 0 && (slowdown > 2 || now.Sub(t.began) > longTrial)
+		return t.against >= verdict || t.against > 0 && slowdown > 2
 	}
 }
