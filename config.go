@@ -145,7 +145,7 @@ func (c *Config) named(name string) error {
 }
 
 // succeeding returns c with what only code can set taken over from old, where c
-// leaves it out.
+// leaves it out. The ledger does the same for Observers.
 func (c Config) succeeding(old *Config) (Config, error) {
 	err := errors.Join(
 		c.named(old.Name),
@@ -156,9 +156,6 @@ func (c Config) succeeding(old *Config) (Config, error) {
 	c.Retry.Budget = cmp.Or(c.Retry.Budget, old.Retry.Budget)
 	if c.RateLimit.Limiter == nil {
 		c.RateLimit.Limiter = old.RateLimit.Limiter
-	}
-	if c.Observers == nil {
-		c.Observers = old.Observers
 	}
 	if c.Classify == nil {
 		c.Classify = old.Classify

@@ -35,8 +35,11 @@ func validateObserved(nameField, name, observersField string, observers []Observ
 	)
 }
 
+// setObservers takes those of a config. Nil leaves them as they are.
 func (l *ledger) setObservers(observers []Observer) {
-	l.changeObservers(func() { l.ofConfig = slices.Clone(observers) })
+	if observers != nil {
+		l.changeObservers(func() { l.ofConfig = slices.Clone(observers) })
+	}
 }
 
 func (l *ledger) addObservers(observers ...Observer) {
