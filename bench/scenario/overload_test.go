@@ -19,6 +19,17 @@ func TestDefaultsMeetTheOverloadTargets(t *testing.T) {
 	}
 }
 
+// At a few calls a second, a whole timeout often passes without an answer.
+func TestAHangingShardIsNoStallInLightTraffic(t *testing.T) {
+	const runs = 30
+	served := 0.0
+	for seed := range uint64(runs) {
+		o := scenario.Overload{Point: scenario.Point{Rate: 5, Service: 20 * ms, Timeout: 500 * ms}, Seed: seed, Workers: 8, Hangs: 0.7}
+		served += scenario.RunOverload(t, o, scenario.Brace).Served / runs
+	}
+	assert.GreaterOrEqual(t, served, 0.98)
+}
+
 func TestATimeoutAloneMissesTheOverloadTargets(t *testing.T) {
 	for _, o := range scenario.Overloads(scenario.Point{Rate: 200, Service: 20 * ms, Timeout: 500 * ms}, scenario.ReferenceShares, 1) {
 		if o.Target.Goodput > 0 {

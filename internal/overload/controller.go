@@ -165,7 +165,7 @@ func (c *Controller) End(now time.Duration, t Ticket, o Outcome, inFlight int) {
 	case o == Answered:
 		c.answered(now, s, t.first)
 	case o == Failed:
-		c.silence = silence{since: now}
+		c.silence.end(now, false)
 	case o == TimedOut && s.latency > c.detector.usual: // An impatient caller shows nothing.
 		late = c.late(s.latency)
 		if c.silence.timedOut(t) {
@@ -185,7 +185,7 @@ func (c *Controller) End(now time.Duration, t Ticket, o Outcome, inFlight int) {
 }
 
 func (c *Controller) answered(now time.Duration, s sample, first bool) {
-	c.silence = silence{since: now}
+	c.silence.end(now, s.latency > c.detector.slow(c.Timeout))
 	c.detector.answered(s)
 	switch {
 	case c.state == Unlimited:
@@ -228,7 +228,7 @@ func (c *Controller) begin(now time.Duration, s State, limit float64) {
 }
 
 func (c *Controller) lift() {
-	c.episode, c.silence = episode{}, silence{since: c.silence.since}
+	c.episode, c.silence = episode{}, silence{since: c.silence.since, chance: c.silence.chance}
 	c.detector.score, c.detector.mean = 0, max(c.detector.mean, c.detector.usual)
 	c.enter(Unlimited, 0)
 }

@@ -160,6 +160,31 @@ func TestCallsThatHangAmongQuickAnswersAreNoQueue(t *testing.T) {
 	}
 }
 
+func TestAStallIsARunOfTimeoutsFarLongerThanRecentOnes(t *testing.T) {
+	hung := func(calls int) step { return step{times: calls, demand: 1, workers: 1, service: time.Hour} }
+	answers := func(calls int, took time.Duration) step {
+		return step{times: calls, demand: 1, workers: 1, service: took}
+	}
+	for name, tc := range map[string]struct {
+		before []step
+		run    int
+	}{
+		"none hung before":        {nil, 6},
+		"a shard hangs":           {[]step{hung(4), answers(1, 50*ms)}, 18},
+		"the shard has recovered": {[]step{hung(4), answers(20, 50*ms)}, 6},
+		"answers are slow":        {[]step{hung(4), answers(1, 200*ms)}, 6},
+	} {
+		d := newDriver()
+		d.play(healthy)
+		for _, s := range append(tc.before, hung(tc.run-1)) {
+			d.play(s)
+		}
+		assert.Equal(t, overload.Unlimited, d.State(), name)
+		d.play(hung(1))
+		assert.Equal(t, overload.Stalled, d.State(), name)
+	}
+}
+
 func TestCallsThatNeverEndAreAStall(t *testing.T) {
 	d := newDriver()
 	for i := range 10 {
