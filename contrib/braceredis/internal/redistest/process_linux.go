@@ -8,8 +8,14 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// dieWithParent leaves no server behind when the test binary crashes.
-func dieWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} }
+// processAttributes leave no server behind when the test binary crashes, and give
+// the server a process group of its own.
+func processAttributes() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+}
+
+// kill also ends a child that Redis has forked to write its files.
+func kill(p *os.Process) { _ = syscall.Kill(-p.Pid, syscall.SIGKILL) }
 
 func setFrozen(t testing.TB, p *os.Process, frozen bool) {
 	signal := syscall.SIGCONT

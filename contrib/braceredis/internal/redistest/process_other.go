@@ -8,6 +8,8 @@ import (
 	"testing"
 )
 
-func dieWithParent() *syscall.SysProcAttr { return nil }
+func processAttributes() *syscall.SysProcAttr { return nil }
+
+func kill(p *os.Process) { _ = p.Kill() }
 
 func setFrozen(t testing.TB, _ *os.Process, _ bool) { t.Skip("freezing a server needs Linux") }

@@ -76,7 +76,7 @@ func (s *Server) run(args []string) {
 	require.NoError(s.t, err)
 	defer log.Close()
 	cmd, exited := exec.Command("redis-server", args...), make(chan struct{})
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = s.dir, log, log, dieWithParent()
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = s.dir, log, log, processAttributes()
 	require.NoError(s.t, cmd.Start())
 	s.cmd, s.exited = cmd, exited
 	go func() {
@@ -102,8 +102,12 @@ func (s *Server) Client() *redis.Client {
 
 // Kill ends the server with SIGKILL, if it is running.
 func (s *Server) Kill() {
-	_ = s.cmd.Process.Kill()
-	<-s.exited
+	select {
+	case <-s.exited: // Its process ID may be another's by now.
+	default:
+		kill(s.cmd.Process)
+		<-s.exited
+	}
 }
 
 // Restart kills the server and starts it again, on the same port and files.
