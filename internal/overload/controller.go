@@ -199,8 +199,9 @@ func (c *Controller) answered(now time.Duration, s sample, first bool) {
 
 // late reports whether a timeout was a queue's doing, which it was if answers come
 // near to timing out too. Calls that hang while others are as quick as ever are no queue.
+// The last answer counts beside the average, which stops moving once calls time out.
 func (c *Controller) late(took time.Duration) bool {
-	return c.detector.recent.latency > max(took/3, scale(cmp.Or(c.healthy, c.detector.usual), gain))
+	return max(c.detector.last, c.detector.recent.latency) > max(took/3, scale(cmp.Or(c.healthy, c.detector.usual), gain))
 }
 
 func (c *Controller) stall(now, took time.Duration) {

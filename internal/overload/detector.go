@@ -92,7 +92,7 @@ func (d *detector) countSlow(s sample, inFlight int) bool {
 		d.streak = sample{}
 	}
 	d.score, d.streak = d.score+1, d.streak.plus(s)
-	return float64(d.score) >= max(leastScore, 2*math.Sqrt(float64(inFlight)))
+	return float64(d.score) >= max(leastScore, math.Sqrt(float64(inFlight)))
 }
 
 func scale(d time.Duration, factor float64) time.Duration { return time.Duration(float64(d) * factor) }

@@ -128,7 +128,7 @@ func (c *Controller) limited(m sample) {
 	switch {
 	case c.calm >= calmRounds:
 		c.lift()
-	case m.halvable() && (m.latency > c.detector.slow(c.Timeout) || c.rounds >= probeEvery):
+	case m.halvable() && (c.round.mostlySlow() || c.rounds >= probeEvery):
 		c.throughput = m.throughput()
 		c.probe(m)
 	default:
