@@ -108,7 +108,7 @@
 //
 // # Testing
 //
-// The package starts no background goroutine and reads time only from package time,
+// The package keeps no background goroutine and reads time only from package time,
 // so backoffs and timeouts take no real time in a [testing/synctest] bubble. Package
 // bracetest injects faults.
 package brace

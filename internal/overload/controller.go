@@ -63,6 +63,7 @@ type Controller struct {
 	round    round
 	backlog  backlog
 	silence  silence
+	lag      lag
 
 	activeAt time.Duration
 
@@ -157,7 +158,8 @@ func (c *Controller) Overflow(waited time.Duration) bool {
 }
 
 // End notes how the call with ticket t ended, and how many are still in flight.
-func (c *Controller) End(now time.Duration, t Ticket, o Outcome, inFlight int) {
+// It reports whether the call seemed slow, which is when the lag is worth measuring.
+func (c *Controller) End(now time.Duration, t Ticket, o Outcome, inFlight int) (seemedSlow bool) {
 	s := sample{now - t.start, float64(t.load)}
 	c.activeAt, c.silence.pending = now, 0
 	late := false
@@ -173,7 +175,8 @@ func (c *Controller) End(now time.Duration, t Ticket, o Outcome, inFlight int) {
 		}
 	}
 
-	slow := late || o == Answered && s.latency > c.detector.slow(c.Timeout)
+	seemedSlow = o == Answered && s.latency > c.detector.slow(c.Timeout)
+	slow := late || seemedSlow && !c.lagExplains(now, s.latency)
 	switch {
 	case c.state != Unlimited:
 		c.measure(now, t, s, o, slow, late)
@@ -182,6 +185,7 @@ func (c *Controller) End(now time.Duration, t Ticket, o Outcome, inFlight int) {
 	case !slow && o == Answered:
 		c.detector.countQuick()
 	}
+	return seemedSlow
 }
 
 func (c *Controller) answered(now time.Duration, s sample, first bool) {

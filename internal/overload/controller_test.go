@@ -18,6 +18,7 @@ type step struct {
 	times, demand, workers int
 	service                time.Duration
 	idle                   time.Duration // before it
+	lag                    time.Duration // measured before it
 
 	state overload.State
 	limit int
@@ -33,6 +34,7 @@ func newDriver() *driver { return &driver{Controller: overload.Controller{Timeou
 func (d *driver) play(s step) {
 	d.now += s.idle
 	d.Observe(d.now, 0, 0)
+	d.Lagged(d.now, s.lag)
 	for range s.times {
 		load := s.demand
 		if limit := d.Limit(); limit > 0 {
@@ -76,6 +78,20 @@ func TestControllerSteps(t *testing.T) {
 		"a pause is dismissed": {
 			{times: 1, demand: 80, workers: 1000, service: 400 * ms, state: overload.Checking, limit: 80},
 			{times: 2, demand: 80, workers: 1000, service: 50 * ms, state: overload.Unlimited},
+		},
+		"waiting for a CPU is no alarm, until that is over": {
+			{times: 1, demand: 80, workers: 1000, service: 250 * ms, lag: 100 * ms, state: overload.Unlimited},
+			{idle: time.Second, times: 1, demand: 80, workers: 1000, service: 250 * ms, state: overload.Checking, limit: 80},
+		},
+		"an alarm is called off if waiting for a CPU explains it": {
+			{times: 1, demand: 80, workers: 1000, service: 250 * ms, state: overload.Checking, limit: 80},
+			{lag: 10 * ms, state: overload.Checking, limit: 80},
+			{lag: 100 * ms, state: overload.Unlimited},
+		},
+		"a queue is found beside a busy CPU, and stays limited": {
+			{times: 1, demand: 80, workers: 10, service: 50 * ms, lag: 20 * ms, state: overload.Checking, limit: 80},
+			{times: 20, demand: 80, workers: 10, service: 50 * ms, lag: 20 * ms, state: overload.Limiting, limit: 15},
+			{times: 2, demand: 80, workers: 10, service: 50 * ms, lag: 100 * ms, state: overload.Limiting, limit: 15},
 		},
 		"twice the usual latency is no alarm": {
 			{times: 50, demand: 20, workers: 10, service: 50 * ms, state: overload.Unlimited},

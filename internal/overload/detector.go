@@ -9,9 +9,10 @@ const (
 	// By Markov's inequality, at most 40% of calls take over 2.5 times their mean,
 	// however their latencies are distributed. So most of them can only after a change.
 	slowFactor = 2.5
-	// On a busy CPU, a call waits for several of the Go scheduler's time slices.
+	// A call waits several times for a CPU, often for one of the Go scheduler's time slices.
+	cpuWaits  = 5
 	timeSlice = 10 * time.Millisecond
-	noise     = 5 * timeSlice
+	noise     = cpuWaits * timeSlice
 
 	longMemory  = 64 // answers
 	shortMemory = 8  // answers

@@ -40,6 +40,8 @@ type Limiter struct {
 	admittedAt time.Duration
 	countedAt  time.Duration
 	counted    uint32 // the admissions before countedAt
+
+	sampleLagAt time.Duration // the soonest time for the next sample
 }
 
 type waiter struct {
@@ -200,7 +202,9 @@ func (l *Limiter) Release(p Permit, o Outcome, atLeast time.Duration) {
 		o = Failed
 	}
 	l.leave()
-	l.control.End(now, p.ticket, o, l.inFlight())
+	if seemedSlow := l.control.End(now, p.ticket, o, l.inFlight()); seemedSlow {
+		l.sampleLag(now)
+	}
 	l.serveAt(now)
 }
 
