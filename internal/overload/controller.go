@@ -158,7 +158,8 @@ func (c *Controller) Overflow(waited time.Duration) bool {
 }
 
 // End notes how the call with ticket t ended, and how many are still in flight.
-// It reports whether the call seemed slow, which is when the lag is worth measuring.
+// It reports whether the answer was slow before allowing for lag, which is when the
+// lag is worth measuring.
 func (c *Controller) End(now time.Duration, t Ticket, o Outcome, inFlight int) (seemedSlow bool) {
 	s := sample{now - t.start, float64(t.load)}
 	c.activeAt, c.silence.pending = now, 0

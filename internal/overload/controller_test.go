@@ -88,6 +88,9 @@ func TestControllerSteps(t *testing.T) {
 			{lag: 10 * ms, state: overload.Checking, limit: 80},
 			{lag: 100 * ms, state: overload.Unlimited},
 		},
+		"a long pause does not hide a queue": {
+			{times: 1, demand: 80, workers: 10, service: 50 * ms, lag: time.Minute, state: overload.Checking, limit: 80},
+		},
 		"a queue is found beside a busy CPU, and stays limited": {
 			{times: 1, demand: 80, workers: 10, service: 50 * ms, lag: 20 * ms, state: overload.Checking, limit: 80},
 			{times: 20, demand: 80, workers: 10, service: 50 * ms, lag: 20 * ms, state: overload.Limiting, limit: 15},

@@ -6,7 +6,11 @@ import (
 	"time"
 )
 
-const lagHalfLife = 500 * time.Millisecond
+const (
+	lagHalfLife = 500 * time.Millisecond
+	// A real queue can hide behind the lag, so the lag explains only so much latency.
+	mostExplained = 250 * time.Millisecond
+)
 
 // A lag is how long goroutines have lately waited for a CPU in this process: a peak,
 // with exponential decay. That wait looks like a queue inside the dependency, but
@@ -17,7 +21,8 @@ func (l lag) at(now time.Duration) time.Duration {
 	return scale(l.peak, math.Exp2(-float64(now-l.peakAt)/float64(lagHalfLife)))
 }
 
-// Lagged notes that a goroutine has just waited so long for a CPU.
+// Lagged notes that a goroutine has just waited so long for a CPU. It ends a check
+// that this explains.
 func (c *Controller) Lagged(now, waited time.Duration) {
 	c.lag = lag{max(waited, c.lag.at(now)), now}
 	if c.state == Checking && c.allowed == 0 && c.lagExplains(now, c.detector.recent.latency) {
@@ -26,7 +31,7 @@ func (c *Controller) Lagged(now, waited time.Duration) {
 }
 
 func (c *Controller) lagExplains(now, latency time.Duration) bool {
-	return max(latency-c.detector.usual, 0) < cpuWaits*c.lag.at(now)
+	return max(latency-c.detector.usual, 0) < min(cpuWaits*c.lag.at(now), mostExplained, c.Timeout/4)
 }
 
 // sampleLag times one trip through the scheduler's global run queue, like a monitor
