@@ -12,7 +12,7 @@ import (
 )
 
 // A Dependency is a [Policy] with a name, events and [Stats]. Make one for each
-// thing that you call, and keep it: it learns from every call. It starts no
+// thing that you call, and keep it: it learns from every call. It keeps no
 // goroutine and needs no closing.
 type Dependency struct {
 	head     *link
