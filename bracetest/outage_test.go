@@ -17,6 +17,7 @@ func TestPaymentsRecoversAfterAnOutage(t *testing.T) {
 		payments := brace.Chain(newPayments(), faults)
 		for range 10 {
 			_ = payments.Do(t.Context(), charge)
+			time.Sleep(100 * time.Millisecond) // A shorter outage is a blip, which opens nothing.
 		}
 		assert.ErrorIs(t, payments.Do(t.Context(), charge), brace.ErrBreakerOpen)
 
