@@ -128,6 +128,24 @@ func TestControllerSteps(t *testing.T) {
 	}
 }
 
+func TestLagExplainsAtMost250msOrAQuarterOfTheTimeout(t *testing.T) {
+	for name, tc := range map[string]struct {
+		timeout time.Duration
+		demand  int
+		state   overload.State
+	}{
+		"200 ms late, with a long timeout":  {10 * time.Second, 50, overload.Unlimited},
+		"350 ms late, with a long timeout":  {10 * time.Second, 80, overload.Checking},
+		"200 ms late, with a short timeout": {600 * ms, 50, overload.Checking},
+	} {
+		d := newDriver()
+		d.Timeout = tc.timeout
+		d.play(healthy)
+		d.play(step{times: 1, demand: tc.demand, workers: 10, service: 50 * ms, lag: time.Minute})
+		assert.Equal(t, tc.state, d.State(), name)
+	}
+}
+
 func TestACallOverflowsOnlyUntilAQueueIsProven(t *testing.T) {
 	d := newDriver()
 	d.play(healthy)
