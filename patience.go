@@ -49,6 +49,17 @@ func (s *scope) startPatience() {
 	}
 }
 
+// meetsProbingBreaker reports whether a breaker further in lets only probes through.
+func (c call) meetsProbingBreaker(ctx context.Context) bool {
+	for l := c.at; l != nil; l = l.inner.Load() {
+		if b, ok := l.layer.(*Breaker); ok {
+			p, _ := b.current(ctx)
+			return p.state == StateHalfOpen && !b.observesOnly() && !b.cfg.Load().Disabled
+		}
+	}
+	return false
+}
+
 var errTooManyWaiting = fmt.Errorf("%d patient calls are waiting already", queue.MaxPatient)
 
 // A waitingRoom holds patient calls through an outage. Only the call at its door

@@ -2,6 +2,7 @@ package brace_test
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -65,4 +66,45 @@ func TestABadPatientRequestEndsInThinTrafficToo(t *testing.T) {
 		require.Len(t, result, 1)
 		assert.ErrorIs(t, <-result, brace.ErrRetriesExhausted)
 	})
+}
+
+func TestAPatientRetryNeedsNoBudgetToBeABreakersProbe(t *testing.T) {
+	const calls = 100
+	retry := brace.RetryConfig{MaxAttempts: 1000}
+	breaker := brace.BreakerConfig{ConsecutiveFailures: calls, MinCalls: calls, OpenFor: time.Second}
+	observing, disabled := breaker, breaker
+	observing.ObserveOnly, disabled.Disabled = true, true
+	standard := func(t *testing.T, cfg brace.BreakerConfig) *brace.Dependency {
+		return newDependency(t, brace.Config{Retry: retry, Breaker: cfg})
+	}
+	for name, tc := range map[string]struct {
+		policy  func(t *testing.T) brace.Policy
+		retries int // from second 10 to 40; the budget alone allows 10
+	}{
+		"in New":     {func(t *testing.T) brace.Policy { return standard(t, breaker) }, 28},
+		"in a chain": {func(*testing.T) brace.Policy { return brace.Chain(brace.NewRetry(retry), brace.NewBreaker(breaker)) }, 28},
+		"observing":  {func(t *testing.T) brace.Policy { return standard(t, observing) }, 10},
+		"disabled while open": {func(t *testing.T) brace.Policy {
+			d := standard(t, breaker)
+			time.AfterFunc(500*ms, func() { assert.NoError(t, d.Update(brace.Config{Retry: retry, Breaker: disabled})) })
+			return d
+		}, 10},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				began := time.Now()
+				var retries atomic.Int64
+				require.NoError(t, work(brace.Patient(t.Context()), tc.policy(t), calls, calls, func(ctx context.Context) error {
+					switch elapsed := time.Since(began); {
+					case elapsed >= 40*time.Second:
+						return nil
+					case elapsed >= 10*time.Second:
+						retries.Add(1)
+					}
+					return taking(ms, errBoom)(ctx)
+				}))
+				assert.InDelta(t, tc.retries, retries.Load(), 2)
+			})
+		})
+	}
 }

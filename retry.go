@@ -144,7 +144,8 @@ func (r *Retry) plan(ctx context.Context, c call, cfg *RetryConfig, h *history, 
 
 // pause sleeps, and then has a patient call wait for the budget that it lacked.
 // The budget guards against an outage, so it is waived once the dependency answers
-// again; the waiting room keeps those retries from coming all at once.
+// again, or a breaker is ready to find out with a probe. The waiting rooms keep those
+// retries from coming all at once.
 func (r *Retry) pause(ctx context.Context, c call, h *history, d time.Duration) (stop error) {
 	if err := sleep(ctx, d); err != nil || !h.unpaid {
 		return err
@@ -152,7 +153,7 @@ func (r *Retry) pause(ctx context.Context, c call, h *history, d time.Duration) 
 	a, failure := attempt{c.scope, c.route}, r.pulse.fail()
 	_, paid := a.wait(ctx, a.mayWait(ctx, 0), func(ctx context.Context) bool {
 		stop = r.room.wait(ctx, a.class(), func() bool {
-			return r.pulse.answeredSince(failure) || r.cfg.Load().Budget.spend()
+			return r.pulse.answeredSince(failure) || c.meetsProbingBreaker(ctx) || r.cfg.Load().Budget.spend()
 		})
 		return stop == nil
 	})
