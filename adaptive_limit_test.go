@@ -246,20 +246,26 @@ func TestAPoolOfWorkersThatKeepsADependencyFullLosesNoCall(t *testing.T) {
 func TestAThousandPatientCallersAllSucceedAndKeepTheDependencyBusy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDependency(t, brace.Config{Timeout: 500 * ms})
+		const callers, callsEach = 1000, 38 // 30 s of work, as in the batch scenario
 		server := workers(25, func() time.Duration { return 20 * ms })
+		// Calls that overtake each other make a cold start's queue pass for the usual latency.
+		outOfOrder := func(ctx context.Context) error {
+			time.Sleep(rand.N(3 * time.Nanosecond))
+			return server()(ctx)
+		}
 		took, _ := timed(func() error {
 			var batch sync.WaitGroup
-			for range 1000 {
+			for range callers {
 				batch.Go(func() {
-					for range 25 {
-						assert.NoError(t, d.Do(brace.Patient(t.Context()), server()))
+					for range callsEach {
+						assert.NoError(t, d.Do(brace.Patient(t.Context()), outOfOrder))
 					}
 				})
 			}
 			batch.Wait()
 			return nil
 		})
-		assert.Greater(t, 25_000/took.Seconds(), 0.9*25/0.02)
+		assert.Greater(t, callers*callsEach/took.Seconds(), 0.9*25/0.02)
 	})
 }
 
