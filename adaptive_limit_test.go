@@ -229,6 +229,10 @@ func TestAPoolOfWorkersThatKeepsADependencyFullLosesNoCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, p := limited(brace.AdaptiveLimitConfig{})
 		server := workers(5, func() time.Duration { return 10 * ms })
+		// In a cold burst, the usual latency that the limit learns depends on the order of the goroutines.
+		for range 10 {
+			require.NoError(t, p.Do(t.Context(), server()))
+		}
 		var pool sync.WaitGroup
 		for range 100 {
 			pool.Go(func() {
