@@ -185,6 +185,12 @@ func (b *Breaker) admitProbe(ctx context.Context, a attempt, p *phase) (breakerP
 	return breakerPermit{}, admission{refusal: &Error{Reason: ErrBreakerOpen}}
 }
 
+func (b *Breaker) probing(ctx context.Context) bool {
+	p, _ := b.current(ctx)
+	cfg := b.cfg.Load()
+	return p.state == StateHalfOpen && !cfg.ObserveOnly && !cfg.Disabled
+}
+
 func (b *Breaker) observesOnly() bool { return b.cfg.Load().ObserveOnly }
 func (*Breaker) queueName() string    { return label(ErrBreakerOpen) }
 

@@ -49,12 +49,18 @@ func (s *scope) startPatience() {
 	}
 }
 
-// meetsProbingBreaker reports whether a breaker further in lets only probes through.
-func (c call) meetsProbingBreaker(ctx context.Context) bool {
+// A prober is a gate that tests a failing dependency with a few attempts.
+type prober interface {
+	// probing reports whether it lets only those attempts through now.
+	probing(ctx context.Context) bool
+}
+
+// meetsProbingGate reports whether the next prober in the running chain is probing.
+// It cannot see one inside a user's policy or another Dependency.
+func (c call) meetsProbingGate(ctx context.Context) bool {
 	for l := c.at; l != nil; l = l.inner.Load() {
-		if b, ok := l.layer.(*Breaker); ok {
-			p, _ := b.current(ctx)
-			return p.state == StateHalfOpen && !b.observesOnly() && !b.cfg.Load().Disabled
+		if g, ok := l.layer.(prober); ok {
+			return g.probing(ctx)
 		}
 	}
 	return false

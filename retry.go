@@ -153,7 +153,7 @@ func (r *Retry) pause(ctx context.Context, c call, h *history, d time.Duration) 
 	a, failure := attempt{c.scope, c.route}, r.pulse.fail()
 	_, paid := a.wait(ctx, a.mayWait(ctx, 0), func(ctx context.Context) bool {
 		stop = r.room.wait(ctx, a.class(), func() bool {
-			return r.pulse.answeredSince(failure) || c.meetsProbingBreaker(ctx) || r.cfg.Load().Budget.spend()
+			return r.pulse.answeredSince(failure) || c.meetsProbingGate(ctx) || r.cfg.Load().Budget.spend()
 		})
 		return stop == nil
 	})
