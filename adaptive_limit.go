@@ -22,8 +22,6 @@ type AdaptiveLimitConfig struct {
 	ObserveOnly bool `json:"observe_only" yaml:"observe_only"`
 	// Disabled passes every call straight through.
 	Disabled bool `json:"disabled" yaml:"disabled"`
-
-	fairTime time.Duration // in New, the breaker's, if the user set that
 }
 
 // Validate reports each field that is out of range.
@@ -32,21 +30,20 @@ func (c AdaptiveLimitConfig) Validate() error {
 }
 
 // AdaptiveLimit is an adaptive concurrency limit that sheds load: a bulkhead that
-// finds its own size. It limits nothing until most calls have become slow. It then
-// tests whether fewer calls in flight make them quicker, and if so holds the
-// dependency at its capacity, at about one and a half times its own latency.
+// finds its own size. It limits nothing until even the quickest calls keep getting
+// slower as more are in flight, or calls time out at the end of a queue. It then holds
+// the quickest calls at twice the usual latency. If fewer calls in flight make none
+// quicker, the dependency is merely slower, and the limit is lifted.
 //
-// Calls over the limit wait, by [Priority] and then by tenant in turn. A call waits
-// for at most one Timeout over all its attempts, and only while its deadline leaves
-// it twice the recent latency. A [Patient] call waits for as long as it takes. Up to
-// 10,000 others may wait. While calls keep coming faster than they can be served,
-// the newest go first. Once that has lasted for 2 s or a Timeout, the lowest priority
-// waits for only four usual latencies, or 50 ms if that is more.
+// Calls over the limit wait, by [Priority], then by tenant in turn, then in order. A call
+// waits for at most one Timeout over all its attempts, and only while its deadline leaves
+// it time to finish. A [Patient] call waits for as long as it takes. Up to 10,000 others
+// may wait. Once a call has waited all of its time, the newest go first. Once that has
+// lasted for two Timeouts, the lowest priority waits for only 16 usual latencies.
 //
-// A call that can wait no longer is refused only if there is evidence of overload,
-// so a pause or a dependency that has merely become slower costs no call. A hedge
-// never waits. A breaker's probe passes the limit, and so does a call nested in one
-// that holds a permit, one at a time.
+// A hedge never waits. A breaker's only probe passes the limit, and so does a call nested
+// in one that holds a permit, one at a time. After two Timeouts in which no call began or
+// ended, the limit is forgotten.
 type AdaptiveLimit struct {
 	cfg     AdaptiveLimitConfig
 	limiter *overload.Limiter
@@ -61,7 +58,6 @@ func NewAdaptiveLimit(cfg AdaptiveLimitConfig) *AdaptiveLimit {
 
 func (c AdaptiveLimitConfig) withDefaults() AdaptiveLimitConfig {
 	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
-	c.fairTime = cmp.Or(c.fairTime, fairTimeOf(c.Timeout))
 	return c
 }
 
@@ -80,14 +76,16 @@ func (l *AdaptiveLimit) Do(ctx context.Context, fn func(context.Context) error) 
 	return do(ctx, l, fn)
 }
 
-func (l *AdaptiveLimit) run(ctx context.Context, c call) (trace, error) {
-	switch {
-	case l.cfg.Disabled:
-	case c.plain() && l.limiter.TryUntimed():
-		defer l.limiter.ReleaseUntimed()
-	default:
+func (l *AdaptiveLimit) self() (Policy, *reporter) { return l, nil }
+
+func (l *AdaptiveLimit) run(ctx context.Context, c *call) *result {
+	if l.cfg.Disabled {
+		return c.next(ctx)
+	}
+	if c.needsRunner() || !l.limiter.TryUntimed() {
 		return pass(ctx, c, l)
 	}
+	defer l.limiter.Release(overload.Permit{}, overload.Unknown)
 	return c.next(ctx)
 }
 
@@ -96,81 +94,70 @@ type limitPermit struct {
 	loan *loan // set while there is a limit
 }
 
-func (l *AdaptiveLimit) admit(ctx context.Context, a attempt) (limitPermit, admission) {
-	if l.limiter.TryUntimed() {
-		return limitPermit{}, admission{}
-	}
-	p, ok := l.limiter.TryAcquire(repeats(a))
+func (l *AdaptiveLimit) admit(ctx context.Context, c *call) (limitPermit, *admission) {
+	p, ok := l.limiter.TryAcquire()
 	if ok && !p.Limited {
-		return limitPermit{Permit: p}, admission{}
+		return limitPermit{Permit: p}, nil
 	}
 
-	var waited time.Duration
 	own := new(loan)
+	var refusal *Error
 	switch callers, _ := ctx.Value(loanKey{l.limiter}).(*loan); {
-	case ok, a.hedge:
-	case callers.take(): // It might otherwise wait for its caller's own permit.
-		p, ok, own.from = l.limiter.Force(repeats(a)), true, callers
-	case a.probing && !callers.open():
-		p, ok = l.limiter.Force(repeats(a)), true
+	case ok:
+	case !c.hedge && callers.take(): // It might otherwise wait for its caller's own permit.
+		p, own.from = l.limiter.Force(), callers
+	case c.probe && !callers.open(), l.cfg.ObserveOnly && !l.limiter.Proven():
+		p = l.limiter.Force()
+	case l.cfg.ObserveOnly:
+		refusal = &Error{Reason: ErrOverloaded}
 	default:
-		p, waited, ok = l.wait(ctx, a)
-	}
-	if !ok {
-		return limitPermit{}, admission{refusal: &Error{Reason: ErrOverloaded, Err: ended(ctx)}, waited: waited}
-	}
-	return limitPermit{p, own}, admission{waited: waited, ctx: context.WithValue(ctx, loanKey{l.limiter}, own)}
-}
-
-func (l *AdaptiveLimit) wait(ctx context.Context, a attempt) (p overload.Permit, waited time.Duration, ok bool) {
-	if !l.cfg.ObserveOnly {
-		limit := l.limiter.MayWait(int8(a.priority), l.cfg.Timeout-a.waited, timeLeft(ctx))
-		waited, ok = a.wait(ctx, a.mayWait(ctx, limit), func(ctx context.Context) (ok bool) {
-			p, ok = l.limiter.Wait(ctx, a.class(), repeats(a))
-			return ok
+		limit := l.limiter.MayWait(int8(c.caller.priority), l.cfg.Timeout-c.waited, timeLeft(ctx))
+		refusal = c.wait(ctx, ErrOverloaded, limit, func(ctx context.Context) (err error) {
+			p, err = l.limiter.Wait(ctx, c.class())
+			return err
 		})
 	}
-	if !ok && ended(ctx) == nil && a.passed.revoked(ctx, a.scope) == nil {
-		p, ok = l.limiter.Overflow(waited, repeats(a))
+	if refusal != nil {
+		return limitPermit{}, c.admit(admission{refusal: refusal, observeOnly: l.cfg.ObserveOnly})
 	}
-	return p, waited, ok
+	return limitPermit{p, own}, c.admit(admission{queue: ErrOverloaded, ctx: context.WithValue(ctx, loanKey{l.limiter}, own)})
 }
 
-// repeats leaves out a patient call, whose retry may be the only way to an answer.
-func repeats(a attempt) bool { return a.repeat && !a.patient }
-
-func (l *AdaptiveLimit) settle(ctx context.Context, p limitPermit, o outcome) lease {
+func (l *AdaptiveLimit) settle(_ context.Context, c *call, p limitPermit, r *result) lease {
 	if p.loan != nil {
 		p.loan.end()
 	}
-	result, atLeast := overload.Answered, time.Duration(0)
-	if o.err != nil {
-		result, atLeast = l.judge(ctx, o.err)
+	switch {
+	case r.lasting && c.hold.occupies.Load():
+		return lease{permit: &occupiedPermit{l.limiter, p.Permit, c.hold}}
+	case r.Outcome == Success:
+		l.limiter.Release(p.Permit, overload.Answered)
+	case (r.timedOut || r.cutShort) && !r.isolated:
+		l.limiter.Release(p.Permit, overload.Unanswered)
+		// In an overload a timeout says little of the request, and its retry will wait its turn here.
+		if c.caller.patient && l.Usage().Limit > 0 {
+			r.contended, r.freeRetry = true, true
+		}
+	default:
+		l.limiter.Release(p.Permit, overload.Unknown)
 	}
-	l.limiter.Release(p.Permit, result, atLeast)
-	return nil
+	return lease{}
 }
 
-// judge tells what an attempt's error says about the load. A timeout counts only
-// if the attempt ran for atLeast.
-func (l *AdaptiveLimit) judge(ctx context.Context, err error) (_ overload.Outcome, atLeast time.Duration) {
-	switch outcome := VerdictOf(err).Outcome; {
-	case outcome == Success:
-		return overload.Answered, 0
-	case outcome == Neutral, errors.Is(ctx.Err(), context.Canceled):
-		return overload.Abandoned, 0
-	case errors.Is(err, ErrTimeout):
-		return overload.TimedOut, 0
-	case ended(ctx) != nil: // Impatient callers must not get others refused.
-		return overload.TimedOut, l.cfg.fairTime
-	default: // A failure that comes this late is probably the client's own timeout.
-		return overload.TimedOut, l.cfg.Timeout - l.cfg.Timeout/10
-	}
+// An occupiedPermit is that of a result which keeps the dependency busy.
+type occupiedPermit struct {
+	limiter *overload.Limiter
+	permit  overload.Permit
+	hold    *hold
 }
 
-func (l *AdaptiveLimit) observesOnly() bool { return l.cfg.ObserveOnly }
-func (*AdaptiveLimit) queueName() string    { return label(ErrOverloaded) }
-func (l *AdaptiveLimit) describe(s *Stats)  { s.AdaptiveLimit = l.Usage() }
+func (p *occupiedPermit) free() {
+	if errors.Is(p.hold.attempt.Err(), context.DeadlineExceeded) {
+		p.limiter.Release(p.permit, overload.Unanswered)
+	} else {
+		p.limiter.Release(p.permit, overload.Answered)
+	}
+}
 
 // Usage returns the calls in flight and waiting, and the limit while there is one.
 func (l *AdaptiveLimit) Usage() Usage {

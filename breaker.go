@@ -2,12 +2,13 @@ package brace
 
 import (
 	"context"
-	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/brace-go/brace/internal/circuit"
+	"github.com/brace-go/brace/internal/queue"
 	"github.com/brace-go/brace/internal/validate"
 )
 
@@ -20,324 +21,236 @@ import (
 // the next caller. If a probe calls the same breaker again, that call is refused;
 // the nested calls of later probes pass, or the breaker could never close.
 type Breaker struct {
-	cfg   atomic.Pointer[BreakerConfig]
-	fleet Fleet
-	born  time.Time // Times are offsets from it, which cost one clock read.
-
-	phase   atomic.Pointer[phase]
-	heard   atomic.Pointer[FleetView] // the latest that phase takes into account
-	outage  circuit.Outage
-	doubt   circuit.Doubt
-	patient waitingRoom
-
-	mu      sync.Mutex // held to replace phase or heard, and for the fields below
-	round   uint64     // the fleet's, when it was last reached
-	waiters map[*func()]struct{}
-	news    news
+	settings atomic.Pointer[breakerSettings]
+	machine  circuit.Breaker
+	patient  queue.Room
+	audience audience
 }
 
 // NewBreaker returns a closed breaker. It panics if cfg is not valid.
 func NewBreaker(cfg BreakerConfig) *Breaker {
 	validate.Must(cfg.Validate())
-	b := &Breaker{fleet: cfg.Fleet, born: time.Now()}
-	b.cfg.Store(cfg.withDefaults())
-	b.phase.Store(b.closed())
+	return newBreaker(cfg.settings(), cfg.Fleet)
+}
+
+func newBreaker(s *breakerSettings, fleet Fleet) *Breaker {
+	b := new(Breaker)
+	b.audience.breaker = b
+	b.settings.Store(s)
+	b.machine.Start(&s.Settings, linkTo(fleet), &b.audience)
 	return b
 }
 
+func (b *Breaker) update(s *breakerSettings) {
+	b.settings.Store(s)
+	b.machine.Update(&s.Settings)
+}
+
+// State returns where the breaker stands now.
+func (b *Breaker) State() State { return State(b.machine.Status().State) }
+
+// Reason says why the breaker last opened, or that it is forced: outage,
+// failure_rate, consecutive_failures, failure_count, slow_calls, probe_failed,
+// fleet or forced. It is empty for a breaker that is closed and not forced.
+func (b *Breaker) Reason() string { return b.machine.Status().Reason }
+
+// ForceOpen refuses every call until [Breaker.Reset] or [Breaker.ForceClosed].
+// Like them, it acts on this breaker alone, whatever its [Fleet] decides. A
+// breaker that is Disabled or ObserveOnly still refuses nothing.
+func (b *Breaker) ForceOpen() { b.machine.Force(circuit.Open) }
+
+// ForceClosed admits every call until [Breaker.Reset] or [Breaker.ForceOpen].
+func (b *Breaker) ForceClosed() { b.machine.Force(circuit.Closed) }
+
+// Reset ends any forcing, and closes the breaker with a clean window. One in a
+// [Fleet] that is open or forced takes the fleet's state instead.
+func (b *Breaker) Reset() { b.machine.Reset() }
+
 // Do runs fn and counts its outcome, or fails with [ErrBreakerOpen].
 func (b *Breaker) Do(ctx context.Context, fn func(context.Context) error) error {
-	return do(ctx, b, fn)
+	s := b.settings.Load()
+	permit, closed := b.machine.AdmitIfClosed(s.timed(ctx))
+	if !closed || s.Disabled || s.SlowCall > 0 || !needsNoRecord(ctx) {
+		return do(ctx, b, fn)
+	}
+	err := fn(ctx)
+	if err == nil {
+		b.machine.Settle(ctx, permit, circuit.Ending{Result: circuit.Passed})
+		return nil
+	}
+	c := begin(ctx, nil)
+	defer c.recycle()
+	b.settle(ctx, c, permit, c.judge(ctx, err))
+	return c.result.err
 }
 
-func (b *Breaker) run(ctx context.Context, c call) (trace, error) {
-	cfg, p := b.cfg.Load(), b.phase.Load()
-	switch {
-	case cfg.Disabled:
+func (b *Breaker) self() (Policy, *reporter) { return b, nil }
+
+func (b *Breaker) run(ctx context.Context, c *call) *result {
+	s := b.settings.Load()
+	if s.Disabled {
 		return c.next(ctx)
-	case !c.plain() || !b.settled(p) || p.forced || cfg.SlowCall > 0 || b.outage.Suspected():
-		return b.runSlow(ctx, c)
 	}
-	var start time.Duration
-	_, timed := ctx.Deadline()
-	if timed = timed || b.outage.WantsLatency(); timed {
-		start = b.now()
+	permit, closed := b.machine.AdmitIfClosed(s.timed(ctx))
+	if !closed || c.needsRunner() || c.caller.patient {
+		return b.passUntilServed(ctx, c)
 	}
-	if c.at != nil {
-		c.route = c.passing(b) // A queue further in needs to know of the breaker.
-	}
-	t, err := c.next(ctx)
-	if err == nil && !timed {
-		p.succeeded(ctx, b.now(), success{complete: true})
-	} else {
-		b.settle(ctx, breakerPermit{phase: p, start: start, timed: timed}, outcome{err: err, waited: t.waited})
-	}
-	return t, err
+	c.revocable = append(c.revocable, closedPermit{b})
+	r := c.next(ctx)
+	c.revocable = c.revocable[:len(c.revocable)-1]
+	b.settle(ctx, c, permit, r)
+	return r
 }
 
-// settled reports whether p is closed, with no news to take in or pass on.
-func (b *Breaker) settled(p *phase) bool {
-	return p.state == StateClosed && b.fleet == nil && !b.news.waiting.Load()
-}
-
-// runSlow sends a patient call back to wait if its permit is revoked.
-func (b *Breaker) runSlow(ctx context.Context, c call) (trace, error) {
+func (b *Breaker) passUntilServed(ctx context.Context, c *call) *result {
+	if c.within != nil {
+		b.reportTo(c.reporter) // A user's policy hid the breaker when the chain was built.
+	}
 	for {
-		t, err := pass(ctx, c, b)
-		if e := ours(err); e == nil || e.revokedBy != b || !c.scope.patient {
-			return t, err
+		r := pass(ctx, c, b)
+		// A patient call whose permit was revoked goes back to wait.
+		if !c.caller.patient || ours(r.err) == nil || ours(r.err).revokedBy != layer(b) {
+			return r
 		}
 	}
 }
 
-// A breakerPermit is for a call in a closed phase, or for a probe. With no phase,
-// the call is not counted.
-type breakerPermit struct {
-	phase   *phase
-	start   time.Duration
-	timed   bool // The clock is most of the cost, so start is read only if it is needed.
-	witness circuit.Witness
-	probe   *probe
+func (b *Breaker) admit(ctx context.Context, c *call) (circuit.Permit, *admission) {
+	s := b.settings.Load()
+	request := circuit.Request{Repeat: c.repeat, Hedge: c.hedge, Patient: c.caller.patient, Timed: s.timed(ctx)}
+	permit, retryAfter, ok := b.machine.Admit(ctx, request)
+	if !ok {
+		refusal := &Error{Reason: ErrBreakerOpen}
+		if c.caller.patient && s.Enforcing && !b.machine.Forced() {
+			permit, refusal = b.waitPatiently(ctx, c, request)
+		}
+		if refusal != nil {
+			refusal.RetryAfter = retryAfter
+			return permit, c.admit(admission{refusal: refusal, observeOnly: !s.Enforcing})
+		}
+	}
+	if permit.Probe == nil {
+		c.revocable = append(c.revocable, closedPermit{b})
+		return permit, c.admit(admission{queue: ErrBreakerOpen})
+	}
+	c.probe, c.revocable = permit.Probe.Alone(), append(c.revocable, &probePermit{closedPermit{b}, permit.Probe})
+	return permit, c.admit(admission{queue: ErrBreakerOpen, ctx: circuit.Within(ctx, permit.Probe)})
 }
 
-type probe struct {
-	*circuit.Probe
-	unclaim func()
+// timed reports whether settle may have to know how long an attempt took.
+func (s *breakerSettings) timed(ctx context.Context) bool {
+	_, hasDeadline := ctx.Deadline()
+	return hasDeadline || s.SlowCall > 0
 }
 
-func (b *Breaker) admit(ctx context.Context, a attempt) (breakerPermit, admission) {
-	if p := b.phase.Load(); b.settled(p) {
-		return b.admitClosed(ctx, p), admission{}
-	}
-	permit, result := b.admitNow(ctx, a)
-	if result.refusal == nil || !a.patient || b.phase.Load().forced || b.observesOnly() {
-		return permit, result
-	}
-	return b.admitPatiently(ctx, a, result.refusal)
-}
-
-func (b *Breaker) admitClosed(ctx context.Context, p *phase) (permit breakerPermit) {
-	if p.forced {
-		return permit
-	}
-	permit.phase = p
-	if _, ok := ctx.Deadline(); ok || b.cfg.Load().SlowCall > 0 || b.outage.WantsLatency() {
-		permit.start, permit.timed = b.now(), true
-	}
-	if b.outage.Suspected() {
-		permit.witness = b.outage.Begin(b.now())
-	}
-	return permit
-}
-
-func (b *Breaker) admitPatiently(ctx context.Context, a attempt, refusal *Error) (permit breakerPermit, result admission) {
-	waited, ok := a.wait(ctx, a.mayWait(ctx, 0), func(waiting context.Context) bool {
+// waitPatiently waits for a permit, unless an operator forces the breaker open.
+func (b *Breaker) waitPatiently(ctx context.Context, c *call, request circuit.Request) (permit circuit.Permit, refusal *Error) {
+	refusal = c.wait(ctx, ErrBreakerOpen, 0, func(waiting context.Context) error {
 		waiting, cancel := context.WithCancel(waiting)
 		defer cancel()
-		defer b.onRevoke(func() {
-			if b.phase.Load().forced {
+		defer b.machine.OnOpen(func() {
+			if b.machine.Forced() {
 				cancel()
 			}
 		})()
-		refusal.Err = b.patient.wait(waiting, a.class(), func() bool {
-			if cfg := b.cfg.Load(); cfg.Disabled || cfg.ObserveOnly {
-				permit, result = breakerPermit{}, admission{} // An update has come during the wait.
-			} else {
-				permit, result = b.admitNow(ctx, a)
+		return b.patient.Wait(waiting, c.class(), func() (ok bool) {
+			if !b.settings.Load().Enforcing { // An update has come during the wait.
+				return true
 			}
-			return result.refusal == nil || b.phase.Load().forced
+			permit, _, ok = b.machine.Admit(ctx, request)
+			if !ok && b.machine.Forced() {
+				cancel()
+			}
+			return ok
 		})
-		return refusal.Err == nil
 	})
-	if !errors.Is(refusal.Err, errTooManyWaiting) {
-		refusal.Err = ended(ctx)
-	}
-	if !ok {
-		result = admission{refusal: refusal}
-	}
-	result.waited = waited
-	return permit, result
+	return permit, refusal
 }
 
-func (b *Breaker) admitNow(ctx context.Context, a attempt) (breakerPermit, admission) {
-	switch p, left := b.current(ctx); p.state {
-	case StateClosed:
-		return b.admitClosed(ctx, p), admission{}
-	case StateHalfOpen:
-		return b.admitProbe(ctx, a, p)
-	default:
-		return breakerPermit{}, admission{refusal: &Error{Reason: ErrBreakerOpen, RetryAfter: left}}
+func (b *Breaker) settle(ctx context.Context, c *call, permit circuit.Permit, r *result) lease {
+	s := b.settings.Load()
+	var took time.Duration
+	if r.cutShort || s.SlowCall > 0 {
+		took = permit.Took()
 	}
+	ending := circuit.Ending{Repeat: c.repeat, Slow: s.SlowCall > 0 && took >= s.SlowCall, Lasting: r.lasting}
+	switch outcome := r.fairOutcome(took, s.fairTime); {
+	case outcome == Success:
+		ending.Result = circuit.Passed
+	case outcome == Failure && !r.isolated:
+		ending.Result = circuit.Failed
+	}
+	watch := b.machine.Settle(ctx, permit, ending)
+	c.probe = false
+	if ending.Result == circuit.Failed && c.caller.patient && b.machine.Refusing() {
+		r.freeRetry = true // It will wait here for its turn to probe.
+	}
+	return lease{listener: watch}
 }
 
-func (b *Breaker) admitProbe(ctx context.Context, a attempt, p *phase) (breakerPermit, admission) {
-	cfg := b.cfg.Load()
-	if trial := p.trial.Admit(b.now(), a.probe); trial != nil {
-		if unclaim, granted := b.claim(ctx, trial.Lease); granted {
-			s := a.under(ctx)
-			s.probe, s.probing = trial, cfg.Probes == 1
-			return breakerPermit{phase: p, start: b.now(), timed: true, probe: &probe{trial, unclaim}}, admission{ctx: s}
-		}
-		p.trial.Finish(trial, b.now(), circuit.Undecided)
-	} else if p.trial.AdmitNested(a.probe, !cfg.ObserveOnly) {
-		return breakerPermit{}, admission{}
-	}
-	return breakerPermit{}, admission{refusal: &Error{Reason: ErrBreakerOpen}}
-}
+// A closedPermit lapses when its breaker opens.
+type closedPermit struct{ breaker *Breaker }
 
-func (b *Breaker) probing(ctx context.Context) bool {
-	p, _ := b.current(ctx)
-	cfg := b.cfg.Load()
-	return p.state == StateHalfOpen && !cfg.ObserveOnly && !cfg.Disabled
-}
+func (p closedPermit) revoked(ctx context.Context) *Error { return p.revokedUnless(ctx, nil) }
+func (p closedPermit) onRevoke(wake func()) func()        { return p.breaker.machine.OnOpen(wake) }
 
-func (b *Breaker) observesOnly() bool { return b.cfg.Load().ObserveOnly }
-func (*Breaker) queueName() string    { return label(ErrBreakerOpen) }
-
-func (b *Breaker) settle(ctx context.Context, permit breakerPermit, o outcome) lease {
-	p, cfg := permit.phase, b.cfg.Load()
-	if p == nil {
-		return nil
-	}
-	now := b.now()
-	took := now - permit.start
-	outcome, slow := Success, cfg.SlowCall > 0 && took >= cfg.SlowCall
-	if o.err != nil {
-		outcome = judge(ctx, o.err, took-o.waited, cfg.FairTime)
-	} else if permit.timed {
-		b.outage.Answered(took - o.waited)
-	}
-
-	switch {
-	case permit.probe != nil:
-		b.settleProbe(ctx, permit, now, outcome, slow)
-	case outcome == Neutral:
-		b.outage.Abandoned(permit.witness)
-	case outcome == Failure:
-		f := circuit.Failure{Witness: permit.witness, Repeat: scopeOf(ctx).repeat}
-		if e, ok := as[*Error](o.err); ok && e.timedOutAfter > 0 {
-			f.TimedOut = e.timedOutAfter
-		} else if ended(ctx) != nil {
-			f.TimedOut, f.ByCaller = took-o.waited, true
-		}
-		p.failed(ctx, now, slow, f)
-	case o.lasting && !slow && b.doubt.PutsOff():
-		b.outage.Abandoned(permit.witness)
-		return answered{p}
-	case o.lasting:
-		p.succeeded(ctx, now, success{slow: slow})
-		return counted{p}
-	default:
-		p.succeeded(ctx, now, success{slow: slow, complete: true})
+func (p closedPermit) revokedUnless(ctx context.Context, probe *circuit.Probe) *Error {
+	if retryAfter, revoked := p.breaker.machine.Revokes(ctx, probe); revoked {
+		return &Error{Reason: ErrBreakerOpen, RetryAfter: retryAfter, revokedBy: p.breaker}
 	}
 	return nil
 }
 
-func (b *Breaker) settleProbe(ctx context.Context, permit breakerPermit, now time.Duration, outcome Outcome, slow bool) {
-	defer permit.probe.unclaim()
-	result := circuit.Undecided
-	if outcome == Success && !slow {
-		result = circuit.Passed
-	} else if outcome != Neutral {
-		result = circuit.Failed
-	}
-	switch p := permit.phase; p.trial.Finish(permit.probe.Probe, now, result) {
-	case circuit.Passed:
-		b.conclude(ctx, p, b.closed())
-	case circuit.Failed:
-		b.conclude(ctx, p, b.opened(p, now, reasonProbeFailed))
+// A probePermit lasts for as long as its probe or sample is wanted.
+type probePermit struct {
+	closedPermit
+	probe *circuit.Probe
+}
+
+func (p *probePermit) revoked(ctx context.Context) *Error { return p.revokedUnless(ctx, p.probe) }
+
+// maxReporters is how many of the dependencies that share a breaker are told of its changes.
+const maxReporters = 64
+
+// An audience is all who are told of a breaker's changes.
+type audience struct {
+	breaker   *Breaker
+	mu        sync.Mutex
+	reporters []*reporter
+}
+
+func (b *Breaker) reportTo(r *reporter) {
+	a := &b.audience
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	known := func(other *reporter) bool { return other.ledger == r.ledger }
+	if r != nil && len(a.reporters) < maxReporters && !slices.ContainsFunc(a.reporters, known) {
+		a.reporters = append(a.reporters, r)
 	}
 }
 
-type success struct {
-	slow     bool
-	complete bool // Its result has been read, or there is none to read.
-}
-
-// succeeded counts a success in a closed phase.
-func (p *phase) succeeded(ctx context.Context, now time.Duration, s success) {
-	b := p.breaker
-	if s.complete {
-		b.doubt.Clear()
-	}
-	if cfg := b.cfg.Load(); cfg.outageOnly {
-		b.outage.Succeeded(now, s.complete)
-	} else if s.slow || !p.window.AddQuickly(now) {
-		p.trip(ctx, now, cfg.trips(p.window.Add(now, false, s.slow)))
+func (a *audience) emit(ctx context.Context, e Event) {
+	a.mu.Lock()
+	reporters := a.reporters
+	a.mu.Unlock()
+	for _, r := range reporters {
+		r.emit(ctx, e)
 	}
 }
 
-func (p *phase) failed(ctx context.Context, now time.Duration, slow bool, f circuit.Failure) {
-	b := p.breaker
-	if cfg := b.cfg.Load(); !cfg.outageOnly {
-		p.trip(ctx, now, cfg.trips(p.window.Add(now, true, slow)))
-	} else if p == b.phase.Load() && b.outage.Failed(now, f, cfg.Window, cfg.ProbeTimeout) {
-		p.trip(ctx, now, reasonOutage)
+// StateChanged implements circuit.Listener.
+func (a *audience) StateChanged(ctx context.Context, from, to circuit.State) {
+	a.emit(ctx, Event{Kind: EventStateChange, From: State(from), To: State(to)})
+	if listen := a.breaker.settings.Load().onStateChange; listen != nil {
+		listen(State(from), State(to))
 	}
 }
 
-// trip opens the breaker, if there is a reason to.
-func (p *phase) trip(ctx context.Context, now time.Duration, reason string) {
-	if reason != "" {
-		p.breaker.conclude(ctx, p, p.breaker.opened(p, now, reason))
-	}
-}
-
-// An answered result of Open counts when it ends, and a counted one has already
-// counted as a success.
-type (
-	answered struct{ *phase }
-	counted  struct{ *phase }
-)
-
-func (answered) lease() {}
-func (counted) lease()  {}
-
-func (r answered) resultEnded(ctx context.Context, err error) {
-	if err == nil {
-		r.succeeded(ctx, r.breaker.now(), success{complete: true})
+// FleetChanged implements circuit.Listener.
+func (a *audience) FleetChanged(ctx context.Context, err error) {
+	if err != nil {
+		a.emit(ctx, Event{Kind: EventFleetLost, Err: err})
 	} else {
-		r.failedLate(ctx, err)
-	}
-}
-
-func (r counted) resultEnded(ctx context.Context, err error) {
-	if b := r.breaker; err == nil {
-		b.doubt.Clear()
-		b.outage.Succeeded(b.now(), true)
-	} else {
-		r.failedLate(ctx, err)
-	}
-}
-
-func (p *phase) failedLate(ctx context.Context, err error) {
-	f := circuit.Failure{Late: true}
-	if errors.Is(err, ErrTimeout) {
-		f.TimedOut = p.breaker.cfg.Load().attemptTime
-	}
-	p.breaker.doubt.Raise()
-	p.failed(ctx, p.breaker.now(), false, f)
-}
-
-func (b *Breaker) revoked(ctx context.Context, s *scope) *Error {
-	p, left := b.current(ctx)
-	if cfg := b.cfg.Load(); cfg.ObserveOnly || cfg.Disabled ||
-		p.state == StateClosed || p.state == StateHalfOpen && p.trial.Runs(s.probe) {
-		return nil
-	}
-	return &Error{Reason: ErrBreakerOpen, RetryAfter: left, revokedBy: b}
-}
-
-func (b *Breaker) onRevoke(wake func()) (stop func()) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.waiters == nil {
-		b.waiters = make(map[*func()]struct{})
-	}
-	b.waiters[&wake] = struct{}{}
-	return func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		delete(b.waiters, &wake)
+		a.emit(ctx, Event{Kind: EventFleetRejoined})
 	}
 }

@@ -6,17 +6,19 @@ import (
 	"time"
 
 	"github.com/brace-go/brace/internal/circuit"
-	"github.com/brace-go/brace/internal/window"
 )
 
 // BreakerConfig configures a [Breaker], which opens when any of its rules says so.
 //
-// In [New], while no rule and no MinCalls is set, it has one other rule instead:
-// it opens only on an outage, so that one failing shard does not cost the calls to
-// the rest. An outage is at least 10 requests that fail with no success between
-// them, over at least 400 ms; and ten times as many as have lately been failing in
-// a row. Retries do not count as further requests. Setting any rule also turns on
-// the default FailureRate, unless DisableFailureRate is set.
+// In [New], a rule is on only if it is set, and MinCalls turns on FailureRate unless it
+// serves SlowCall. With no rule, the breaker opens only on an outage, so that one failing
+// shard does not cost the calls to the rest. An outage is at least 10 requests that fail
+// over at least 400 ms, with no success between them. Retries are not further requests.
+//
+// Through an outage, that breaker lets a sample of first attempts go: one in two at first,
+// falling to one in 32, and at least one a second. The first success closes it, and so does
+// a Window and a ProbeTimeout with no failure. With a Fleet, or with OpenFor, MaxOpenFor,
+// Probes or ProbeShare set, it has a cool-down and probes instead, as after any other rule.
 type BreakerConfig struct {
 	// Window is how far back the rules look. Default 10 s.
 	Window time.Duration `json:"window" yaml:"window"`
@@ -37,8 +39,8 @@ type BreakerConfig struct {
 	// DisableFailureRate leaves only the rules that you set yourself.
 	DisableFailureRate bool `json:"disable_failure_rate" yaml:"disable_failure_rate"`
 	// FairTime is how long an attempt must have had for the caller's deadline to
-	// count as the dependency's failure. Default 100 ms; in [New], at most half
-	// of Config.Timeout and Config.Deadline, and the adaptive limit follows it too.
+	// count as the dependency's failure. Default 100 ms; in [New], at most half of an
+	// attempt's time, or nine tenths of it if no rule is set.
 	FairTime time.Duration `json:"fair_time" yaml:"fair_time"`
 
 	// OpenFor is how long the breaker refuses calls before it probes. Default
@@ -70,10 +72,6 @@ type BreakerConfig struct {
 	ObserveOnly bool `json:"observe_only" yaml:"observe_only"`
 	// Disabled passes every call straight through.
 	Disabled bool `json:"disabled" yaml:"disabled"`
-
-	// New sets these.
-	selfTuned, outageOnly bool
-	attemptTime           time.Duration
 }
 
 // Validate reports each field that is out of range.
@@ -107,64 +105,56 @@ const (
 	maxProbes       = 1000
 )
 
-func (c BreakerConfig) withDefaults() *BreakerConfig {
-	c.Window = cmp.Or(c.Window, 10*time.Second)
-	c.FailureRate = cmp.Or(c.FailureRate, 0.5)
-	c.MinCalls = cmp.Or(c.MinCalls, 10)
-	c.SlowCallRate = cmp.Or(c.SlowCallRate, 0.5)
-	c.FairTime = cmp.Or(c.FairTime, defaultFairTime)
-	c.MaxOpenFor = cmp.Or(c.MaxOpenFor, c.OpenFor, defaultOpenFor)
-	c.OpenFor = cmp.Or(c.OpenFor, min(defaultOpenFor, c.MaxOpenFor))
+// breakerSettings are a valid config with its defaults filled in.
+type breakerSettings struct {
+	circuit.Settings
+	fairTime      time.Duration
+	onStateChange func(from, to State)
+}
+
+// settings is for a breaker that is used by itself.
+func (c BreakerConfig) settings() *breakerSettings {
+	s := circuit.Settings{
+		Window:       cmp.Or(c.Window, 10*time.Second),
+		MinCalls:     cmp.Or(c.MinCalls, 10),
+		Streak:       c.ConsecutiveFailures,
+		FailureCount: c.FailureCount,
+		SlowCall:     c.SlowCall,
+		SlowCallRate: cmp.Or(c.SlowCallRate, 0.5),
+		MaxOpenFor:   cmp.Or(c.MaxOpenFor, c.OpenFor, defaultOpenFor),
+		Trial: circuit.Rules{
+			Probes: cmp.Or(c.Probes, 1), Share: c.ProbeShare,
+			FailureRate: cmp.Or(c.FailureRate, 0.5), Lease: cmp.Or(c.ProbeTimeout, 30*time.Second),
+		},
+		Enforcing: !c.ObserveOnly && !c.Disabled,
+		Disabled:  c.Disabled,
+	}
+	s.OpenFor = cmp.Or(c.OpenFor, min(defaultOpenFor, s.MaxOpenFor))
 	if c.ProbeShare > 0 {
-		c.Probes = cmp.Or(c.Probes, min(c.MinCalls, maxProbes))
+		s.Trial.Probes = cmp.Or(c.Probes, min(s.MinCalls, maxProbes))
 	}
-	c.Probes = cmp.Or(c.Probes, 1)
-	c.ProbeTimeout = cmp.Or(c.ProbeTimeout, 30*time.Second)
-	return &c
-}
-
-func (c *BreakerConfig) hasRule() bool {
-	return c.FailureRate != 0 || c.MinCalls != 0 || c.ConsecutiveFailures != 0 || c.FailureCount != 0 || c.SlowCall != 0
-}
-
-// trips returns the rule by which a closed breaker with this window opens, or "".
-func (c *BreakerConfig) trips(w window.Summary) string {
-	enough := w.Calls >= int64(c.MinCalls)
-	switch {
-	case c.ConsecutiveFailures > 0 && w.Streak >= int64(c.ConsecutiveFailures):
-		return reasonStreak
-	case c.FailureCount > 0 && w.Failed >= int64(c.FailureCount):
-		return reasonFailureCount
-	case enough && reaches(w.Slow, w.Calls, c.SlowCallRate):
-		return reasonSlowCalls
-	case c.DisableFailureRate:
-	case enough && reaches(w.Failed, w.Calls, c.FailureRate):
-		return reasonFailureRate
-	case !enough && c.ConsecutiveFailures == 0 && w.Streak >= int64(max(defaultStreak, c.MinCalls)):
-		return reasonStreak
+	if !c.DisableFailureRate {
+		s.FailureRate = s.Trial.FailureRate
 	}
-	return ""
-}
-
-func (c *BreakerConfig) trialRules() circuit.Rules {
-	return circuit.Rules{Probes: c.Probes, Share: c.ProbeShare, FailureRate: c.FailureRate, Lease: c.ProbeTimeout}
-}
-
-// cooldown returns how long a breaker stays open. It last stayed open for
-// previous, and first opened downFor ago; both are 0 if it was closed.
-func (c *BreakerConfig) cooldown(previous, downFor time.Duration) time.Duration {
-	if !c.selfTuned {
-		return min(max(times(previous, 2), c.OpenFor), c.MaxOpenFor)
+	if !c.DisableFailureRate && c.ConsecutiveFailures == 0 {
+		s.ThinStreak = max(defaultStreak, s.MinCalls)
 	}
-	// Doubling can sleep through as much good time as the outage lasted. A small
-	// share of it bounds that loss, and the jitter keeps instances out of step.
-	d := min(max(downFor/24, time.Second), defaultOpenFor)
-	return between(d*7/10, d)
+	return &breakerSettings{s, cmp.Or(c.FairTime, defaultFairTime), c.OnStateChange}
 }
 
-// fairTimeOf returns the default FairTime for attempts that take at most attempt.
-func fairTimeOf(attempt time.Duration) time.Duration { return min(defaultFairTime, attempt/2) }
-
-func reaches(part, whole int64, rate float64) bool {
-	return float64(part)/float64(whole) >= rate
+// standardSettings is for the breaker of [New], whose attempts are given attemptTime.
+func (c BreakerConfig) standardSettings(attemptTime time.Duration) *breakerSettings {
+	wantsRate := c.FailureRate != 0 || (c.MinCalls != 0 && c.SlowCall == 0)
+	c.DisableFailureRate = c.DisableFailureRate || !wantsRate
+	s := c.settings()
+	s.Outage = !wantsRate && c.ConsecutiveFailures == 0 && c.FailureCount == 0 && c.SlowCall == 0
+	if c.OpenFor == 0 && c.MaxOpenFor == 0 {
+		s.OpenFor = 0
+		s.Sampling = s.Outage && c.Fleet == nil && c.Probes == 0 && c.ProbeShare == 0
+	}
+	s.fairTime = cmp.Or(c.FairTime, min(defaultFairTime, attemptTime/2))
+	if s.Outage {
+		s.fairTime = cmp.Or(c.FairTime, attemptTime-attemptTime/10)
+	}
+	return s
 }

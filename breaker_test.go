@@ -180,7 +180,8 @@ func TestCallersWhoLeaveDoNotOpenTheBreaker(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				alone, dep := brace.NewBreaker(brace.BreakerConfig{}), newDependency(t, brace.Config{})
+				alone := brace.NewBreaker(brace.BreakerConfig{})
+				dep := newDependency(t, brace.Config{Breaker: brace.BreakerConfig{FairTime: 100 * ms}})
 				outer := brace.NewBreaker(brace.BreakerConfig{})
 				for p, b := range map[brace.Policy]*brace.Breaker{
 					alone: alone, dep: dep.Breaker(),
@@ -297,7 +298,7 @@ func TestOpenTimeGrowsAndStartsAfreshAfterRecovery(t *testing.T) {
 
 func TestDefaultOpenTimeGrowsFromASecondToThirty(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		dep := newDependency(t, brace.Config{Retry: brace.RetryConfig{Disabled: true}})
+		dep := newDependency(t, brace.Config{Retry: brace.RetryConfig{Disabled: true}, Breaker: brace.BreakerConfig{ConsecutiveFailures: 10}})
 		repeat(t.Context(), 10, dep, taking(50*ms, errBoom))
 		var waits []time.Duration
 		for start := time.Now(); time.Since(start) < time.Hour; {

@@ -32,7 +32,8 @@ func (c BudgetConfig) Validate() error {
 }
 
 // A Budget keeps retries, or hedges, to a share of the successful calls, so
-// that they dry up when they would only add to an outage. Policies can share one.
+// that they dry up when they would only add to an outage. A retry that succeeds
+// is refunded. Policies can share one.
 type Budget struct {
 	terms   atomic.Pointer[budgetTerms]
 	balance atomic.Int64
@@ -47,8 +48,9 @@ type budgetTerms struct {
 }
 
 const (
-	oneRetry      = 1_000_000
 	reserveRefill = 30 * time.Second
+	// A reserve of one grows back by a unit each nanosecond, so no refill is lost to rounding.
+	oneRetry = int64(reserveRefill)
 )
 
 // NewBudget returns a budget that starts with its reserve. It panics if cfg is
@@ -64,7 +66,7 @@ func NewBudget(cfg BudgetConfig) *Budget {
 // update keeps the balance, as far as the new terms let it be saved.
 func (b *Budget) update(cfg BudgetConfig) {
 	reserve := int64(cmp.Or(cfg.Reserve, 10)) * oneRetry
-	terms := &budgetTerms{int64(math.Ceil(cmp.Or(cfg.Ratio, 0.2) * oneRetry)), reserve, 10 * reserve, cfg.Unlimited}
+	terms := &budgetTerms{int64(math.Ceil(cmp.Or(cfg.Ratio, 0.2) * float64(oneRetry))), reserve, 10 * reserve, cfg.Unlimited}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.terms.Store(terms)
@@ -89,9 +91,9 @@ func (b *Budget) earn() {
 	}
 }
 
-// refund takes back a spend that bought nothing.
+// refund takes back a spend that added nothing to an outage.
 func (b *Budget) refund() {
-	if !b.terms.Load().unlimited {
+	if t := b.terms.Load(); !t.unlimited && b.balance.Load() < t.full {
 		b.balance.Add(oneRetry)
 	}
 }
@@ -114,6 +116,6 @@ func (b *Budget) refill() int64 {
 	now, reserve := time.Now(), b.terms.Load().reserve
 	passed := min(max(now.Sub(b.refilled), 0), reserveRefill)
 	b.refilled = now
-	grown := int64(float64(reserve) * float64(passed) / float64(reserveRefill))
+	grown := reserve / oneRetry * int64(passed)
 	return b.balance.Add(max(min(grown, reserve-b.balance.Load()), 0))
 }

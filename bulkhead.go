@@ -59,60 +59,51 @@ func (b *Bulkhead) with(cfg BulkheadConfig) *Bulkhead {
 // Do runs fn while holding a permit, or fails with [ErrBulkheadFull]. If the
 // context ended in the queue, the error matches the context's too.
 func (b *Bulkhead) Do(ctx context.Context, fn func(context.Context) error) error {
+	if needsNoRecord(ctx) && b.permits.TryAcquire() {
+		defer b.permits.Release()
+		return disown(ctx, fn(ctx))
+	}
 	return do(ctx, b, fn)
 }
 
-func (b *Bulkhead) run(ctx context.Context, c call) (trace, error) {
-	if !c.plain() || !b.permits.TryAcquire() {
+func (b *Bulkhead) self() (Policy, *reporter) { return b, nil }
+
+func (b *Bulkhead) run(ctx context.Context, c *call) *result {
+	if c.needsRunner() || !b.permits.TryAcquire() {
 		return pass(ctx, c, b)
 	}
 	defer b.permits.Release()
 	return c.next(ctx)
 }
 
-func (b *Bulkhead) admit(ctx context.Context, a attempt) (struct{}, admission) {
+func (b *Bulkhead) admit(ctx context.Context, c *call) (struct{}, *admission) {
 	if b.permits.TryAcquire() {
-		return struct{}{}, admission{}
+		return struct{}{}, nil
 	}
 	var limit time.Duration
 	if b.cfg.MaxQueue > 0 {
 		limit = cmp.Or(b.cfg.MaxWait, forever)
 	}
-	waited, ok := a.wait(ctx, a.mayWait(ctx, limit), func(ctx context.Context) bool {
-		return b.permits.Acquire(ctx, a.class(), b.cfg.MaxQueue)
+	refusal := c.wait(ctx, ErrBulkheadFull, limit, func(ctx context.Context) error {
+		return b.permits.Acquire(ctx, c.class(), b.cfg.MaxQueue)
 	})
-	if !ok {
-		return struct{}{}, admission{refusal: &Error{Reason: ErrBulkheadFull, Err: ended(ctx)}, waited: waited}
-	}
-	return struct{}{}, admission{waited: waited}
+	return struct{}{}, c.admit(admission{refusal: refusal})
 }
 
-func (b *Bulkhead) settle(_ context.Context, _ struct{}, o outcome) lease {
-	if o.lasting {
-		return heldPermit{b.permits}
+func (b *Bulkhead) settle(_ context.Context, _ *call, _ struct{}, r *result) lease {
+	if r.lasting {
+		return lease{permit: heldPermit{b.permits}}
 	}
 	b.permits.Release()
-	return nil
+	return lease{}
 }
-
-func (*Bulkhead) observesOnly() bool { return false }
 
 type heldPermit struct{ permits *queue.Semaphore }
 
-func (heldPermit) lease()  {}
 func (p heldPermit) free() { p.permits.Release() }
-
-// Usage is how full a [Bulkhead] or an [AdaptiveLimit] is.
-type Usage struct {
-	InUse   int `json:"in_use"`  // calls holding a permit
-	Waiting int `json:"waiting"` // calls in the queue
-	Limit   int `json:"limit"`   // 0 if nothing is being limited
-}
 
 // Usage returns how full the bulkhead is now.
 func (b *Bulkhead) Usage() Usage {
 	held, waiting, limit := b.permits.Usage()
 	return Usage{InUse: held, Waiting: waiting, Limit: limit}
 }
-
-func (b *Bulkhead) describe(s *Stats) { s.Bulkhead = b.Usage() }

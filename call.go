@@ -2,197 +2,283 @@ package brace
 
 import (
 	"context"
-	"errors"
+	"math"
+	"slices"
+	"sync"
 	"time"
 )
 
-// A call is one Do on its way in through a chain. It is passed by value, and four
-// words keep it in registers.
+// A call is the record of one call on its way through a chain. One goroutine owns it,
+// and it is reused afterwards, so whatever must outlast the call or run beside it takes
+// a fork.
 type call struct {
-	at    *link // the running layer; nil if that is used alone
-	fn    func(context.Context) error
-	scope *scope // always that of the context that goes with the call
-	route *route
+	callState
+	// These are written before they are read, so a record is reused without clearing them.
+	result    result      // of the latest attempt
+	admission admission   // of the latest gate that had one
+	route     []passage   // what a copy of the attempt must pass too
+	revocable []revocable // the permits that can lapse while the attempt waits
 }
 
-// A trace is what an attempt brings back out, beside its error.
-type trace struct {
-	waited time.Duration // in queues
-	key    *sharedKey    // if one was generated, or may yet be
-	hidden *error        // what a Fallback swallowed
+type callState struct {
+	caller *scope // of the context that the call was made with
+	body   body
+	quota  quotaKey
+
+	key       callKey
+	generated *sharedKey // where attempts find the key that was made for an earlier one
+
+	running
+	retrying    bool // A layer numbers the attempts.
+	repeat      bool // Some layer has sent this request before.
+	hedge       bool
+	mayBeCopied bool // It came by Hedge, or may turn out to be such a call.
+	probe       bool // Every other call is refused until this attempt ends.
+	carried     bool // It was made inside a user's policy, and has turned out to be that policy's call.
+
+	waited    time.Duration // in queues, over all attempts
+	giveUpAt  time.Time     // for a patient call that has no deadline
+	tried     *triedEndpoints
+	classify  func(error) error
+	swallowed error // what a layer has turned into a success
+
+	rest     path
+	reporter *reporter
+
+	within, frame *frame // inside a user's policy: the frame around the call, and that of its attempt
+	spare         *scope // room for the first scope that fn needs
 }
+
+// running is the part of the record that fn can ask about.
+type running struct {
+	retries    int
+	idempotent bool
+	hold       *hold // set under Open
+	endpoint   *endpointChoice
+	read       bool // It came by Get, Open or Hedge. This alone is not worth a scope.
+}
+
+func (r *running) nothingToTell() bool {
+	return r.retries == 0 && !r.idempotent && r.hold == nil && r.endpoint == nil
+}
+
+// A body is what a call runs once it has passed every layer.
+type body interface {
+	attempt(ctx context.Context, c *call) *result
+}
+
+type plainFunc func(context.Context) error
+
+func (fn plainFunc) attempt(ctx context.Context, c *call) *result {
+	ctx = c.inside(ctx)
+	return c.judge(ctx, fn(ctx))
+}
+
+// A path is the layers that an attempt has still to pass.
+type path struct {
+	steps []step
+	at    int // the next of them
+	then  *path
+}
+
+// A passage is a layer that an attempt has passed.
+type passage struct {
+	step
+	admits bool // It gave a permit, which the first copy of a hedged attempt shares.
+}
+
+const maxPatience = 15 * time.Minute
+
+var records = sync.Pool{New: func() any { return new(call) }}
 
 // do is Do for every built-in policy.
 func do(ctx context.Context, l layer, fn func(context.Context) error) error {
-	if _, scoped := ctx.Value(scopeKey{}).(*scope); !scoped {
-		_, err := l.run(ctx, call{fn: fn, scope: &emptyScope}) // There is nothing to begin or end.
-		return err
-	}
-	ctx, s := begin(ctx)
-	_, err := s.start(ctx, l, fn)
+	c := begin(ctx, plainFunc(fn))
+	err := c.finish(l.run(ctx, c))
+	c.recycle()
 	return err
 }
 
-// begin returns the scope of a new call, which is most often the caller's own.
-func begin(ctx context.Context) (context.Context, *scope) {
-	s := scopeOf(ctx)
-	if s == &emptyScope || s.own == (own{}) && !s.key.bound() && !s.patient {
-		return ctx, s
-	}
-	s = s.under(ctx)
-	s.begin()
-	return s, s
+// doSteps is do for a chain.
+func doSteps(ctx context.Context, steps []step, fn func(context.Context) error) error {
+	c := begin(ctx, plainFunc(fn))
+	c.rest.steps = steps
+	err := c.finish(c.next(ctx))
+	c.recycle()
+	return err
 }
 
-// begin turns a copy of the caller's scope into that of a new call.
-//
-// A call that a user's policy makes is taken to be the call that the policy was
-// given, since it nearly always is. A key is too dangerous to share on a guess,
-// so the new call gets it only on reaching the policy's fn: see [wrapped].
-func (s *scope) begin() {
-	if s.key.bound() {
-		s.key.state = keyInherited
+// needsNoRecord reports whether a call with ctx has no options, and may start. A policy that
+// costs less than a record does may then do without one.
+func needsNoRecord(ctx context.Context) bool { return scopeOf(ctx) == &emptyScope && ctx.Err() == nil }
+
+// begin returns the record of a new call.
+func begin(ctx context.Context, b body) *call {
+	c, s := records.Get().(*call), scopeOf(ctx)
+	c.caller, c.body = s, b
+	if s == &emptyScope {
+		return c
 	}
-	if s.sharedKey = nil; !s.wrapped.underWay() || s.hold.isKeeping() {
-		s.own = own{}
+	c.key, c.idempotent, c.quota = s.key, s.offer.idempotent, s.offer.quota
+	if c.key.state == keyBound {
+		c.key.state = keyInherited
 	}
-	s.startPatience()
+	if s.frame.underWay() {
+		c.beginWithin(s.frame)
+	}
+	if s.patient && c.giveUpAt.IsZero() {
+		c.giveUpAt = time.Now().Add(maxPatience)
+	}
+	return c
 }
 
-// start runs a call that has begun in s.
-func (s *scope) start(ctx context.Context, l layer, fn func(context.Context) error) (trace, error) {
-	t, err := l.run(ctx, call{fn: fn, scope: s, route: s.route})
-	if s.atMostOnce {
-		err = unrepeatable(err) // A Retry around this call cannot see its scope.
+// finish returns the error of a call that has ended with r.
+func (c *call) finish(r *result) error {
+	if c.caller.atMostOnce {
+		r.forbidRepeat() // A retry around this call cannot see its options.
 	}
-	return t, err
+	if c.carried {
+		c.within.handBack(c)
+	}
+	return r.err
 }
 
-// next runs the layers inside the running one, then fn.
-func (c call) next(ctx context.Context) (trace, error) {
-	if c.at != nil {
-		if inner := c.at.inner.Load(); inner != nil {
-			c.at = inner
-			return inner.layer.run(ctx, c)
+func (c *call) recycle() {
+	c.callState, c.route, c.revocable = callState{}, c.route[:0], c.revocable[:0]
+	records.Put(c)
+}
+
+// fork returns a copy of the record for another goroutine.
+func (c *call) fork() *call {
+	f := *c
+	f.route, f.revocable, f.spare = slices.Clone(c.route), slices.Clone(c.revocable), nil
+	return &f
+}
+
+// next runs the layers inside the running one, and then the body.
+func (c *call) next(ctx context.Context) *result {
+	at := c.rest.at
+	if at == len(c.rest.steps) {
+		if c.rest.then == nil && ctx.Err() == nil {
+			return c.body.attempt(ctx, c)
 		}
+		return c.pastSteps(ctx)
 	}
-	if err := ctx.Err(); err != nil {
-		return trace{}, c.refuse(ctx, &Error{Reason: err})
+	s := &c.rest.steps[at]
+	if s.reporter != c.reporter && s.reporter != nil {
+		return c.nextReportingTo(ctx, s.reporter)
 	}
-	if c.scope.wantsRoute {
-		return c.carryOn(ctx)
-	}
-	if err := c.fn(ctx); err != nil {
-		return trace{}, c.vet(ctx, err)
-	}
-	return trace{}, nil
+	c.rest.at++
+	r := s.layer.run(ctx, c)
+	c.rest.at = at
+	return r
 }
 
-// from runs the chain that starts at head, then fn.
-func (c call) from(ctx context.Context, head *link) (trace, error) {
-	if head == nil {
+func (c *call) nextReportingTo(ctx context.Context, to *reporter) *result {
+	outer := c.reporter
+	c.reporter = to
+	r := c.next(ctx)
+	c.reporter = outer
+	return r
+}
+
+// pastSteps goes on with the chain around the one that has ended, or else refuses
+// an attempt whose context has ended.
+func (c *call) pastSteps(ctx context.Context) *result {
+	if c.rest.then != nil {
+		rest := c.rest
+		c.rest = *rest.then
+		r := c.next(ctx)
+		c.rest = rest
+		return r
+	}
+	return c.refuse(ctx, &Error{Reason: ctx.Err()})
+}
+
+// enter is next, after some more layers.
+func (c *call) enter(ctx context.Context, steps []step) *result {
+	rest := c.rest
+	if rest.at < len(rest.steps) {
+		then := rest
+		c.rest.then = &then
+	}
+	c.rest.steps, c.rest.at = steps, 0
+	r := c.next(ctx)
+	c.rest = rest
+	return r
+}
+
+// nextPast is next for a layer that a copy of the attempt must pass too.
+func (c *call) nextPast(ctx context.Context, l layer, admits bool) *result {
+	if !c.mayBeCopied {
 		return c.next(ctx)
 	}
-	c.at = head
-	return head.layer.run(ctx, c)
+	c.route = append(c.route, passage{step{l, c.reporter}, admits})
+	r := c.next(ctx)
+	c.route = c.route[:len(c.route)-1]
+	return r
 }
 
-// enter runs d's chain, then the layers inside the running one.
-func (c call) enter(ctx context.Context, d *Dependency) (trace, error) {
-	if c.at != nil && c.at.inner.Load() != nil {
-		return wrapper{d}.run(ctx, c) // d's own links cannot lead on into this chain.
+// inside returns the context for fn. That is ctx itself if there is nothing to tell fn,
+// and nothing to hide from the calls nested in it.
+func (c *call) inside(ctx context.Context) context.Context {
+	if c.nothingToTell() && c.caller.hidesNothing(c.key) {
+		return ctx
 	}
-	return c.from(ctx, d.head)
+	inner := c.scope(ctx)
+	if c.within != nil {
+		c.frame = c.within.inner(c)
+		inner.frame = c.frame
+	}
+	return inner
 }
 
-// in moves the call into s, a changed copy of its scope.
-func (c call) in(s *scope) (context.Context, call) {
-	c.scope = s
-	return s, c
+// hidesNothing reports whether s will do as it is inside a call that has the given key.
+func (s *scope) hidesNothing(key callKey) bool {
+	if s == &emptyScope {
+		return key.state == keyNone
+	}
+	return s.running.nothingToTell() && !s.running.read && s.frame == nil && !s.offer.idempotent && !s.offer.quota.isSet() && key == s.key
 }
 
-// carryOn runs an fn that carries the call on: a hedge's race, or the rest of the
-// chain around a user's policy.
-func (c call) carryOn(ctx context.Context) (t trace, err error) {
-	if c.scope.route != c.route {
-		ctx, c = c.in(c.scope.under(ctx))
-		c.scope.route = c.route
+func (c *call) scope(ctx context.Context) *scope {
+	s := c.spare
+	c.spare = nil
+	if s == nil {
+		s = new(scope)
 	}
-	err = c.fn(ctx)
-	if c.scope.wrapped != nil {
-		if t, ok := c.scope.wrapped.passedOn(err); ok {
-			return t, err // The rest of the chain has vetted it.
-		}
-	}
-	if err != nil {
-		err = c.vet(ctx, err)
-	}
-	return t, err
+	*s = scope{Context: ctx, options: c.caller.options, key: c.key, running: c.running}
+	return s
 }
 
-// vet takes in an error from fn, and withdraws what its marks say of other calls.
-func (c call) vet(ctx context.Context, err error) error {
-	v := VerdictOf(err)
-	if v.GaveUp {
-		c.scope.watch.noteGiveUp()
+// patience returns how much longer a patient call may wait.
+func (c *call) patience(ctx context.Context) time.Duration {
+	if left := timeLeft(ctx); left != forever {
+		return left
 	}
-	if v == (Verdict{}) {
-		return err
-	}
-	// An errgroup cancels its calls with one's error, and net/http returns that.
-	if cause := context.Cause(ctx); cause != nil && errors.Is(err, cause) && !errors.Is(ctx.Err(), cause) {
-		if v == VerdictOf(cause) {
-			v = Verdict{Retry: v.Retry}
-		}
-		v.NotSent = false
-		return Mark(err, v)
-	}
-	if !v.NotSent && !v.Throttled && !v.Conflict {
-		return err
-	}
-	nested, ok := as[*Error](err)
-	switch {
-	case !ok:
-		return err
-	// That a nested call was not sent says nothing of what fn did before it. The one
-	// exception is a.Do(ctx, func { return b.Do(ctx, ...) }) where neither is a
-	// Dependency, which is taken for a chain written out by hand. Under AtMostOnce it
-	// is not, since a wrong guess would repeat a write.
-	case v.NotSent && (nested.Dependency != "" || c.reporter() != nil || c.scope.atMostOnce):
-		return maybeSent(err)
-	case nested.Dependency != "" && (v.Throttled || v.Conflict): // The quota or the lost race was that dependency's.
-		v.Throttled, v.Conflict = false, false
-		return Mark(err, v)
-	default:
-		return err
-	}
+	return time.Until(c.giveUpAt)
 }
 
-func (c call) reporter() *reporter {
-	if c.at != nil && c.at.reporter != nil {
-		return c.at.reporter
-	}
-	return c.scope.reporter
+// A sharedKey is the one generated key of a call, whichever attempt first needs it.
+type sharedKey struct {
+	once  sync.Once
+	value string
 }
 
-// refuse completes and reports e as a refusal: fn did not run.
-func (c call) refuse(ctx context.Context, e *Error) error {
-	r := c.reporter()
-	e.Dependency = r.name()
-	e = e.judge(Verdict{Outcome: Neutral, NotSent: true, Retry: e.verdict.Retry, RetryAfter: e.RetryAfter})
-	// Hedge reports a copy that was not sent, and a patient call only goes back to wait.
-	if r != nil && !c.scope.hedge && (e.revokedBy == nil || !c.scope.patient) {
-		r.emit(ctx, Event{Kind: EventRefusal, Reason: label(e.Reason), Priority: c.scope.priority, Err: e})
-	}
-	return e
+func (k *sharedKey) get(generate func() string) string {
+	k.once.Do(func() { k.value = generate() })
+	return k.value
 }
 
-// explain puts a reason in front of err, and keeps what err says of the call.
-func (c call) explain(reason, err error) *Error {
-	v := VerdictOf(err)
-	e := &Error{Dependency: c.reporter().name(), Reason: reason, Err: err, Attempts: attemptsOf(err), RetryAfter: v.RetryAfter}
-	return e.judge(v)
+// shareKey returns where the call keeps its generated key.
+func (c *call) shareKey() *sharedKey {
+	if c.generated == nil {
+		c.generated = new(sharedKey)
+	}
+	return c.generated
 }
+
+const forever time.Duration = math.MaxInt64
 
 // ended is ctx.Err, except that it does not wait for the context's timer: a
 // socket with the same deadline often fails first.

@@ -26,6 +26,7 @@ func TestARefusalAfterAWriteIsNotReportedAsUnsent(t *testing.T) {
 		for name, tc := range map[string]struct{ outer, nested brace.Policy }{
 			"the same dependency":         {one, one},
 			"another member of the group": {hosts.For("a"), hosts.For("b")},
+			"bare policies":               {brace.NewTimeout(time.Second), forcedOpen()},
 			"a dependency in a chain":     {brace.Chain(brace.NewTimeout(time.Second)), brace.Observe("ledger", forcedOpen())},
 		} {
 			write := scripted(func(ctx context.Context) error { return tc.nested.Do(ctx, explode) })
@@ -40,10 +41,6 @@ func TestARefusalAfterAWriteIsNotReportedAsUnsent(t *testing.T) {
 func TestARefusalInsideOneCallIsUnsent(t *testing.T) {
 	stacked := brace.Chain(newDependency(t, brace.Config{}), brace.Observe("quota", forcedOpen()))
 	assert.True(t, brace.NotSent(stacked.Do(t.Context(), explode)), "stacked dependencies")
-
-	assert.True(t, brace.NotSent(brace.NewRetry(brace.RetryConfig{}).Do(t.Context(), func(ctx context.Context) error {
-		return forcedOpen().Do(ctx, explode)
-	})), "policies nested by hand")
 }
 
 func TestAnAtMostOnceJobIsNotRepeatedWhenALaterStepIsRefused(t *testing.T) {

@@ -6,14 +6,6 @@ import (
 	"reflect"
 	"strconv"
 	"time"
-
-	"github.com/brace-go/brace/internal/validate"
-)
-
-const (
-	defaultTimeout = 5 * time.Second
-
-	check validate.Package = "brace"
 )
 
 // Config configures the standard chain. Name is required, Timeout is worth
@@ -38,6 +30,10 @@ type Config struct {
 	// MinTimeLeft refuses a call that has less time than this. Default 0.
 	MinTimeLeft time.Duration `json:"min_time_left" yaml:"min_time_left"`
 
+	// Idempotent says that every call is safe to repeat, as [Idempotent] does for one.
+	// Default: after a timeout or a broken connection, only a read or a call with an
+	// idempotency key is repeated.
+	Idempotent bool `json:"idempotent" yaml:"idempotent"`
 	// SendKeys gives every call an idempotency key, which lets the adapters
 	// repeat a write. Set it only if the dependency honours keys. Default: a call
 	// has a key only if its caller offers one.
@@ -87,7 +83,7 @@ func (c Config) Validate() error {
 		c.RateLimit.Validate(),
 		c.AdaptiveLimit.Validate(),
 
-		check.Want(!c.DisableTimeout || c.Timeout == 0 && !c.adaptive(), "Config.DisableTimeout", true, "false when a timeout is set"),
+		check.Want(!c.DisableTimeout || (c.Timeout == 0 && !c.adaptive()), "Config.DisableTimeout", true, "false when a timeout is set"),
 		check.Want(c.Retry.Budget == nil || c.RetryBudget == BudgetConfig{}, "Config.RetryBudget", "set", "it left out when Retry.Budget is set in code"),
 		check.AtMost("Config.Timeout", c.Timeout, "Deadline", c.Deadline),
 		check.AtMost("Config.MinTimeLeft", c.MinTimeLeft, "Deadline", c.Deadline),
@@ -124,18 +120,26 @@ func (c Config) withDefaults() Config {
 	if c.adaptive() {
 		c.AdaptiveTimeout.Ceiling = c.Timeout
 	}
-	c.RateLimit.defaultWait = c.Timeout
-	c.Breaker.selfTuned = c.Breaker.OpenFor == 0 && c.Breaker.MaxOpenFor == 0
-	c.Breaker.outageOnly, c.Breaker.attemptTime = !c.Breaker.hasRule(), c.attemptTime()
-	c.AdaptiveLimit.fairTime = c.Breaker.FairTime
 	if attempt := c.attemptTime(); attempt > 0 {
 		c.AdaptiveLimit.Timeout = cmp.Or(c.AdaptiveLimit.Timeout, attempt)
-		c.Breaker.FairTime = cmp.Or(c.Breaker.FairTime, fairTimeOf(attempt))
 		// A sum that overflows leaves the breaker's own default.
 		c.Breaker.ProbeTimeout = cmp.Or(c.Breaker.ProbeTimeout, max(attempt+c.RateLimit.MaxWait+c.Bulkhead.MaxWait+time.Second, 0))
 	}
 	c.AdaptiveLimit.Disabled = c.AdaptiveLimit.Disabled || c.AdaptiveLimit.Timeout == 0
 	return c
+}
+
+// retrySettings takes the budget to use if the config has none.
+func (c *Config) retrySettings(budget *Budget) *retrySettings {
+	retry := c.Retry
+	retry.Budget = cmp.Or(retry.Budget, budget)
+	s := retry.settings()
+	s.guardsWrites, s.chosenBudget = true, c.Retry.Budget != nil || c.RetryBudget != BudgetConfig{}
+	return s
+}
+
+func (c *Config) breakerSettings() *breakerSettings {
+	return c.withDefaults().Breaker.standardSettings(cmp.Or(c.attemptTime(), defaultTimeout))
 }
 
 // named gives c the name that it must have.

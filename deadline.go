@@ -3,7 +3,6 @@ package brace
 import (
 	"context"
 	"errors"
-	"math"
 	"time"
 
 	"github.com/brace-go/brace/internal/validate"
@@ -14,8 +13,6 @@ import (
 type Deadline struct {
 	limit, reserve, minTimeLeft time.Duration
 }
-
-const forever time.Duration = math.MaxInt64
 
 // NewDeadline returns a deadline of d for each call. It panics unless d is
 // positive.
@@ -47,24 +44,27 @@ func (d *Deadline) Do(ctx context.Context, fn func(context.Context) error) error
 	return do(ctx, d, fn)
 }
 
-func (d *Deadline) run(parent context.Context, c call) (trace, error) {
+func (d *Deadline) self() (Policy, *reporter) { return d, nil }
+
+func (d *Deadline) run(parent context.Context, c *call) *result {
 	now, left := time.Now(), d.limit
 	if inherited, ok := parent.Deadline(); ok {
 		left = min(left, max(inherited.Sub(now), 0)-d.reserve)
 	}
 	switch {
 	case left <= 0 || left < d.minTimeLeft:
-		return trace{}, c.refuse(parent, &Error{Reason: ErrNoTimeLeft})
+		return c.refuse(parent, &Error{Reason: ErrNoTimeLeft})
 	case left == forever:
 		return c.next(parent)
 	}
 
 	ctx, cancel := context.WithDeadline(parent, now.Add(left))
 	defer c.endContext(cancel)
-	t, err := c.next(ctx)
-	if err == nil || VerdictOf(err).Outcome == Success || errors.Is(err, ErrNoTimeLeft) ||
-		!errors.Is(ended(ctx), context.DeadlineExceeded) {
-		return t, err
+	r := c.next(ctx)
+	if r.Outcome == Success || errors.Is(r.err, ErrNoTimeLeft) || !errors.Is(ended(ctx), context.DeadlineExceeded) {
+		return r
 	}
-	return t, c.explain(ErrNoTimeLeft, err)
+	r.err = explain(c.reporter, ErrNoTimeLeft, r.err)
+	r.ranOut(parent)
+	return r
 }

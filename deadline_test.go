@@ -13,7 +13,7 @@ import (
 
 func TestDeadlineBoundsAllAttemptsTogether(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := newDependency(t, brace.Config{Timeout: time.Second, Deadline: 1500 * ms})
+		d := newDependency(t, brace.Config{Timeout: time.Second, Deadline: 1500 * ms, Idempotent: true})
 		took, err := timed(func() error { return d.Do(t.Context(), hang) })
 		assert.Equal(t, 1500*ms, took)
 		assert.ErrorIs(t, err, brace.ErrNoTimeLeft)

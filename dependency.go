@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -15,7 +16,7 @@ import (
 // thing that you call, and keep it: it learns from every call. It keeps no
 // goroutine and needs no closing.
 type Dependency struct {
-	head     *link
+	steps    atomic.Pointer[[]step]
 	reporter *reporter
 	breaker  *Breaker
 	standard *standardChain // nil if Observe made it
@@ -35,31 +36,80 @@ func New(cfg Config) (*Dependency, error) {
 func Observe(name string, p Policy, observers ...Observer) *Dependency {
 	validate.Must(validateObserved("Observe's name", name, "Observe's list of observers", observers))
 	d := &Dependency{reporter: &reporter{ledger: newLedger(name, observers)}}
-	steps := stepsOf(Chain(p))
-	for _, s := range steps {
-		if b, ok := s.layer.(interface{ ownBreaker() *Breaker }); ok {
-			d.breaker = cmp.Or(d.breaker, b.ownBreaker())
+	steps := reportingTo(d.reporter, slices.Concat([]step{{layer: callEdge{}}}, stepsOf(Chain(p)), []step{{layer: new(attemptEdge)}}))
+	d.steps.Store(&steps)
+	for _, l := range d.layers() {
+		if b, ok := l.(*Breaker); ok {
+			d.breaker = cmp.Or(d.breaker, b)
 		}
 	}
-	steps = append(append([]step{{layer: callEdge{}}}, steps...), step{layer: attemptEdge{}})
-	d.head = linkUp(reportingTo(d.reporter, steps))
 	return d
 }
 
-// Do runs fn through the dependency's policies. It may run fn more than once:
-// see [AtMostOnce].
+// Do runs fn through the dependency's policies. It runs fn again after an error. After
+// a timeout or a broken connection, [New]'s chain does so only if the call has an
+// idempotency key or is [Idempotent]; otherwise it ends with [ErrOutcomeUnknown].
 func (d *Dependency) Do(ctx context.Context, fn func(context.Context) error) error {
-	return do(ctx, d, fn)
+	return doSteps(ctx, *d.steps.Load(), fn)
 }
 
-func (d *Dependency) run(ctx context.Context, c call) (trace, error) { return c.enter(ctx, d) }
+func (d *Dependency) self() (Policy, *reporter) { return d, d.reporter }
+
+func (d *Dependency) run(ctx context.Context, c *call) *result { return c.enter(ctx, *d.steps.Load()) }
+
+// layers returns the dependency's layers, outermost first, with those of any in its chain.
+func (d *Dependency) layers() (all []layer) {
+	steps := *d.steps.Load()
+	if d.standard != nil {
+		steps = slices.Concat(steps, *d.standard.attemptSteps.Load())
+	}
+	for _, s := range steps {
+		if inner, ok := s.layer.(*Dependency); ok {
+			all = append(all, inner.layers()...)
+		} else {
+			all = append(all, s.layer)
+		}
+	}
+	return all
+}
+
+// Stats returns the dependency's counts, and the state of its policies. Of two
+// policies of a kind, it shows the outer.
+func (d *Dependency) Stats() Stats {
+	s := d.reporter.stats()
+	for _, l := range slices.Backward(d.layers()) {
+		describe(l, &s)
+	}
+	return s
+}
+
+func describe(l layer, s *Stats) {
+	switch l := l.(type) {
+	case *Retry:
+		s.Waiting += l.patient.unpaid.Len()
+		if settings := l.settings.Load(); !settings.Disabled {
+			s.BudgetLeft = settings.Budget.Left()
+		}
+	case *Breaker:
+		status := l.machine.Status()
+		s.State, s.Forced, s.FleetLost = State(status.State), status.Forced, l.machine.FleetErr() != nil
+		s.Waiting += l.patient.Len()
+	case *RateLimit:
+		status := l.status()
+		s.Pace, s.PausedFor = cmp.Or(status.PerSecond, s.Pace), max(status.PausedFor, s.PausedFor)
+		s.Waiting += status.Waiting
+	case *Bulkhead:
+		s.Bulkhead = l.Usage()
+	case *AdaptiveLimit:
+		s.AdaptiveLimit = l.Usage()
+	case *Timeout:
+		s.Timeout = l.Duration()
+	}
+}
 
 // Breaker returns the dependency's breaker, to read or force. It is nil only
 // for a chain passed to [Observe] that has none.
 func (d *Dependency) Breaker() *Breaker { return d.breaker }
-
-func (d *Dependency) ownBreaker() *Breaker { return d.breaker }
-func (b *Breaker) ownBreaker() *Breaker    { return b }
 
 // Update replaces the dependency's settings while it is in use, all of them or
 // none. Each attempt uses those that are current as it starts. What the
@@ -99,16 +149,16 @@ func (d *Dependency) prepare(cfg Config) (apply func(), _ error) {
 	}, errors.Join(err, cfg.Validate())
 }
 
-// A standardChain is the layers of New that learn or hold something. Its links are
-// built anew for each config, around the two that stay: the dependency's head, and
-// the retry, which so starts its next attempt on the new ones.
+// A standardChain is the layers of New that learn or hold something. Its steps are built
+// anew for each config. As a layer it runs those inside the retry, so that each attempt
+// uses the settings that are current.
 type standardChain struct {
-	cfg *Config
+	cfg          *Config
+	attemptSteps atomic.Pointer[[]step]
 
-	retry     *Retry
-	retryLink *link
+	retry     Retry
 	budget    *Budget // for when the config has none
-	pacer     pacer
+	quotas    quotas
 	bulkhead  *Bulkhead
 	limit     *AdaptiveLimit
 	groupCap  *Bulkhead
@@ -117,16 +167,15 @@ type standardChain struct {
 }
 
 func newStandard(r *reporter, cfg *Config, groupCap *Bulkhead) *Dependency {
-	s := &standardChain{retry: new(Retry), budget: NewBudget(cfg.RetryBudget), groupCap: groupCap}
-	s.retryLink = &link{step: step{s.retry, r}}
-	d := &Dependency{
-		head:     &link{step: step{callEdge{}, r}},
-		reporter: r,
-		breaker:  NewBreaker(cfg.withDefaults().Breaker),
-		standard: s,
-	}
+	s := &standardChain{budget: NewBudget(cfg.RetryBudget), groupCap: groupCap}
+	d := &Dependency{reporter: r, breaker: newBreaker(cfg.breakerSettings(), cfg.Breaker.Fleet), standard: s}
+	d.breaker.reportTo(r)
 	s.configure(d, cfg)
 	return d
+}
+
+func (s *standardChain) run(ctx context.Context, c *call) *result {
+	return c.enter(ctx, *s.attemptSteps.Load())
 }
 
 // configure takes a valid config.
@@ -134,60 +183,59 @@ func (s *standardChain) configure(d *Dependency, given *Config) {
 	s.cfg = given
 	cfg := given.withDefaults()
 	s.budget.update(cfg.RetryBudget)
-	s.pacer.update(cfg.RateLimit)
-	if cfg.Retry.Budget == nil && cfg.RetryBudget == (BudgetConfig{}) {
-		cfg.Retry.pacer = &s.pacer
-	}
-	cfg.Retry.Budget = cmp.Or(cfg.Retry.Budget, s.budget)
-	s.retry.cfg.Store(cfg.Retry.withDefaults())
-	d.breaker.update(cfg.Breaker)
-	s.retryLink.inner.Store(linkUp(reportingTo(d.reporter, s.attemptSteps(d, &cfg))))
+	s.retry.settings.Store(cfg.retrySettings(s.budget))
+	d.breaker.update(given.breakerSettings())
+	s.attemptSteps.Store(stepsFor(d.reporter, s.attemptLayers(d, &cfg)))
 
-	inner := s.retryLink
-	around := func(l layer) {
-		outer := &link{step: step{l, d.reporter}}
-		outer.inner.Store(inner)
-		inner = outer
-	}
-	if len(cfg.Endpoints) > 0 {
-		around(itineraryLayer{})
-	}
-	around(&Idempotency{require: cfg.RequireKey, generate: cfg.SendKeys})
+	layers := []layer{callEdge{}}
 	if cfg.Deadline > 0 || cfg.Reserve > 0 || cfg.MinTimeLeft > 0 {
-		around(&Deadline{cmp.Or(cfg.Deadline, forever), cfg.Reserve, cfg.MinTimeLeft})
+		layers = append(layers, &Deadline{cmp.Or(cfg.Deadline, forever), cfg.Reserve, cfg.MinTimeLeft})
 	}
-	d.head.inner.Store(inner)
+	if cfg.Idempotent {
+		layers = append(layers, allIdempotent{})
+	}
+	d.steps.Store(stepsFor(d.reporter, append(layers, &Idempotency{require: cfg.RequireKey, generate: cfg.SendKeys}, &s.retry, s)))
 }
 
-// attemptSteps returns the layers inside the retry, outermost first.
-func (s *standardChain) attemptSteps(d *Dependency, cfg *Config) (steps []step) {
-	add := func(l layer) { steps = append(steps, step{layer: l}) }
-	endpoints := s.updateEndpoints(cfg)
-	if endpoints != nil {
-		add(isolationLayer{endpoints})
-	}
-	add(d.breaker)
-	if !cfg.RateLimit.off() {
-		add(&RateLimit{cfg.RateLimit, &s.pacer})
+// attemptLayers returns the layers inside the retry, outermost first.
+func (s *standardChain) attemptLayers(d *Dependency, cfg *Config) []layer {
+	layers := []layer{d.breaker}
+	if rateLimit := s.quotas.limit(cfg.RateLimit, cfg.Timeout); !cfg.RateLimit.off() {
+		layers = append(layers, rateLimit)
 	}
 	if cfg.capped() {
 		s.bulkhead = s.bulkhead.with(cfg.Bulkhead)
-		add(s.bulkhead)
+		layers = append(layers, s.bulkhead)
 	} else if s.bulkhead != nil {
 		s.bulkhead.permits.Resize(math.MaxInt32) // Its waiters may go.
 	}
 	s.limit = s.limit.with(cfg.AdaptiveLimit)
-	add(s.limit)
+	layers = append(layers, s.limit)
 	if s.groupCap != nil {
-		add(s.groupCap)
+		layers = append(layers, s.groupCap)
 	}
-	if endpoints != nil {
-		add(visitLayer{endpoints, cfg.Breaker.FairTime})
+	if endpoints := s.updateEndpoints(cfg); endpoints != nil {
+		layers = append(layers, &endpointLayer{endpoints, d.breaker.settings.Load().fairTime})
 	}
 	if !cfg.DisableTimeout {
 		s.timeout = s.timeout.with(cfg.Timeout, cfg.AdaptiveTimeout)
-		add(s.timeout)
+		layers = append(layers, s.timeout)
 	}
-	add(attemptEdge{cfg.Classify})
-	return steps
+	return append(layers, &attemptEdge{cfg.Classify})
+}
+
+func stepsFor(r *reporter, layers []layer) *[]step {
+	steps := make([]step, len(layers))
+	for i, l := range layers {
+		steps[i] = step{l, r}
+	}
+	return &steps
+}
+
+// allIdempotent is the layer for [Config.Idempotent].
+type allIdempotent struct{}
+
+func (allIdempotent) run(ctx context.Context, c *call) *result {
+	c.idempotent = true
+	return c.next(ctx)
 }

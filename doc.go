@@ -35,14 +35,17 @@
 //
 // # Writes
 //
-// A policy may run fn more than once, and an attempt that timed out may have taken
-// effect. If the dependency honours idempotency keys, give the call one, with
+// An error from fn says that the attempt failed, and it is retried. A timeout or a
+// broken connection says nothing: the work may have been done. After that, a Dependency
+// repeats only what is known to be safe, and any other call ends with
+// [ErrOutcomeUnknown]. Get, Open and Hedge are for reads, so they are safe. So is a
+// call that is [Idempotent], or has a key that the dependency honours, from
 // [Config.SendKeys] or from your own data:
 //
 //	ctx = brace.WithIdempotencyKey(ctx, order.ID)
 //
-// Inside fn, [IdempotencyKey] returns the same key for every attempt to send. If the
-// dependency has no keys, rule out a second attempt that could repeat the write:
+// Inside fn, [IdempotencyKey] returns the same key for every attempt to send. If even
+// an attempt that returned an error may have taken effect, rule out any repeat:
 //
 //	err := mailer.Do(brace.AtMostOnce(ctx), sendEmail)
 //
@@ -76,7 +79,8 @@
 // context says which. [WithPriority] lets a call go first and be shed last, and
 // [WithTenant] keeps one customer from crowding out the rest. [Patient] is for jobs
 // that would rather be late than fail: such a call waits where another would be
-// refused, even through an outage.
+// refused, even through an outage. [WithQuota] says which of several quotas a call
+// uses, so that one which is spent holds back only its own calls.
 //
 // # Many hosts
 //

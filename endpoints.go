@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net/url"
 	"strconv"
 	"sync"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/brace-go/brace/internal/address"
 	"github.com/brace-go/brace/internal/balance"
+	"github.com/brace-go/brace/internal/random"
 )
 
 // Endpoint returns, inside fn, where the running attempt should go: one of
@@ -23,15 +23,15 @@ import (
 // A retry or a hedge gets another endpoint, if there is one. A policy that follows
 // the dependency in a [Chain] runs inside the attempt, so its retries do not.
 //
-// A call that has an idempotency key or is [AtMostOnce] never gets the standby, so
-// mark every write in one of those ways. An attempt that was given the standby
-// before it was marked gets another endpoint when it asks again.
+// Only a read gets the standby: a call by [Get], [Open] or [Hedge] that has no idempotency
+// key and is not [AtMostOnce]. An attempt that was given the standby before it was marked
+// in one of those ways gets another endpoint when it asks again.
 func Endpoint(ctx context.Context) string {
 	s := scopeOf(ctx)
-	if s.visit == nil {
+	if s.running.endpoint == nil {
 		return ""
 	}
-	return s.visit.choose(s.mayUseStandby(), nil).Text
+	return s.running.endpoint.choose(s.mayUseStandby(), nil).Text
 }
 
 // EndpointURL is [Endpoint] for HTTP adapters. If u is under one of
@@ -44,10 +44,10 @@ func Endpoint(ctx context.Context) string {
 // return as it is; see [Config.Standby].
 func EndpointURL(ctx context.Context, method string, u *url.URL) (*url.URL, error) {
 	s := scopeOf(ctx)
-	if s.visit == nil || u == nil {
+	if s.running.endpoint == nil || u == nil {
 		return u, nil
 	}
-	es := s.visit.endpoints
+	es := s.running.endpoint.endpoints
 	es.byURL.Store(true)
 	from, found := es.find(u)
 	if !found {
@@ -60,10 +60,10 @@ func EndpointURL(ctx context.Context, method string, u *url.URL) (*url.URL, erro
 	case "OPTIONS", "TRACE":
 		isRead = s.mayUseStandby()
 	}
-	if !isRead && s.visit.address() == "" && es.refusesWrite(s) {
+	if !isRead && s.running.endpoint.address() == "" && es.refusesWrite(s.patient) {
 		return nil, Mark(errEndpointsDown, Verdict{Outcome: Neutral, NotSent: true})
 	}
-	if to := s.visit.choose(isRead, u); to.Serves(u) {
+	if to := s.running.endpoint.choose(isRead, u); to.Serves(u) {
 		return to.Move(u, from), nil
 	}
 	return u, nil
@@ -71,13 +71,10 @@ func EndpointURL(ctx context.Context, method string, u *url.URL) (*url.URL, erro
 
 var errEndpointsDown error = &reason{"endpoints_down", "every endpoint is down, and the standby takes only reads", ErrBreakerOpen}
 
-// mayUseStandby looks at the scope in which the attempt began as well as at s, since
-// in between a policy may have added a key, or an adapter may have hidden one.
-func (s *scope) mayUseStandby() bool { return !s.isWrite() && !s.visit.scope.isWrite() }
-
-// isWrite reports whether the call has a key of its own, or is unsafe to repeat.
-func (s *scope) isWrite() bool {
-	return s.atMostOnce || s.key.value != "" && s.key.state != keyInherited
+// mayUseStandby looks at the call as its attempt began as well as at s, since in between
+// a policy may have added a key, or an adapter may have hidden one.
+func (s *scope) mayUseStandby() bool {
+	return s.running.read && !s.running.endpoint.keyed && !s.atMostOnce && !s.key.own()
 }
 
 // EndpointStats is a snapshot of one endpoint.
@@ -167,7 +164,7 @@ func (s *standardChain) updateEndpoints(cfg *Config) *endpoints {
 	case len(cfg.Endpoints) == 0:
 		es = nil
 	case es == nil:
-		es = &endpoints{balancer: balance.New(rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))), born: time.Now()}
+		es = &endpoints{balancer: balance.New(random.New()), born: time.Now()}
 		fallthrough
 	default:
 		es.replace(cfg.Endpoints, cfg.Standby)
@@ -215,4 +212,4 @@ func (es *endpoints) pick(r balance.Request, u *url.URL) (balance.Lease, knownAd
 
 // refusesWrite keeps writes that can only hang from filling the limits that the
 // standby's reads need. A patient write would rather try.
-func (es *endpoints) refusesWrite(s *scope) bool { return !s.patient && es.balancer.Congested() }
+func (es *endpoints) refusesWrite(patient bool) bool { return !patient && es.balancer.Congested() }

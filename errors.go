@@ -7,7 +7,12 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/brace-go/brace/internal/neterr"
+	"github.com/brace-go/brace/internal/validate"
 )
+
+const check validate.Package = "brace"
 
 // The reasons for which a policy ends a call. Match them with [errors.Is].
 var (
@@ -25,6 +30,13 @@ var (
 	ErrPauseTooLong error = &reason{"pause_too_long", "requested pause too long", nil}
 	// ErrNotRetryable: the last error rules out another attempt.
 	ErrNotRetryable error = &reason{"not_retryable", "not retryable", nil}
+	// ErrOutcomeUnknown: an attempt timed out or lost its connection, so it may have taken
+	// effect, and the call is not known to be safe to repeat. It also matches [ErrNotRetryable].
+	ErrOutcomeUnknown error = &reason{
+		"outcome_unknown",
+		"outcome unknown, so not repeated (if that is safe, give the call an idempotency key or mark it Idempotent)",
+		ErrNotRetryable,
+	}
 
 	// ErrBreakerOpen: the [Breaker] refused the call.
 	ErrBreakerOpen error = &reason{"breaker_open", "circuit breaker open", nil}
@@ -80,10 +92,9 @@ type Error struct {
 	Attempts   int           // how many times fn ran
 	RetryAfter time.Duration // how long to stay away; 0 if not known
 
-	verdict       Verdict
-	judged        bool          // A policy made it, and verdict holds.
-	timedOutAfter time.Duration // set with ErrTimeout
-	revokedBy     *Breaker      // set if the call was waiting when that breaker opened
+	verdict   Verdict
+	judged    bool  // A policy made it, and verdict holds.
+	revokedBy layer // set if the call was waiting when that gate took its permit back
 }
 
 func (e *Error) judge(v Verdict) *Error {
@@ -126,7 +137,7 @@ func (e *Error) Unwrap() []error {
 }
 
 // Timeout reports whether time ran out. [net/url.Error] asks for it.
-func (e *Error) Timeout() bool { return isTimeout(e.Reason) || isTimeout(e.Err) }
+func (e *Error) Timeout() bool { return neterr.Timeout(e.Reason) || neterr.Timeout(e.Err) }
 
 // ours returns err if a policy made it, and nil if fn did or wrapped it.
 func ours(err error) *Error {
@@ -147,4 +158,9 @@ func enumName[E ~uint8](e E, names ...string) string {
 		return names[e]
 	}
 	return fmt.Sprintf("invalid(%d)", uint8(e))
+}
+
+func as[E error](err error) (target E, ok bool) {
+	ok = errors.As(err, &target)
+	return target, ok
 }

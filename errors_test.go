@@ -23,7 +23,7 @@ func TestErrorsSayWhoWhyAndWhat(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDependency(t, brace.Config{Timeout: time.Second, Breaker: brace.BreakerConfig{ConsecutiveFailures: 7, OpenFor: time.Minute}})
 		assert.EqualError(t, d.Do(t.Context(), fail), "payments: retries exhausted after 3 attempts: boom")
-		assert.EqualError(t, d.Do(t.Context(), hang),
+		assert.EqualError(t, d.Do(brace.Idempotent(t.Context()), hang),
 			"payments: retries exhausted after 3 attempts: attempt timed out: context deadline exceeded")
 		assert.EqualError(t, d.Do(t.Context(), fail), "payments: circuit breaker open: boom")
 
@@ -86,13 +86,13 @@ func TestIsTransient(t *testing.T) {
 	_, refused := net.Dial("tcp", listener.Addr().String())
 
 	for _, err := range []error{
-		refused, brace.ErrTimeout, context.DeadlineExceeded, os.ErrDeadlineExceeded, io.ErrUnexpectedEOF,
+		refused, brace.ErrTimeout, context.DeadlineExceeded, os.ErrDeadlineExceeded, io.ErrUnexpectedEOF, io.EOF,
 		&url.Error{Err: io.EOF}, &net.OpError{Op: "dial", Err: &net.DNSError{IsTemporary: true}}, brace.RetryAfter(errBoom, 0),
 	} {
 		assert.True(t, brace.IsTransient(err), "%v", err)
 	}
 	for _, err := range []error{
-		nil, errBoom, io.EOF, context.Canceled, brace.NoRetry(refused),
+		nil, errBoom, context.Canceled, brace.NoRetry(refused),
 		&net.OpError{Op: "dial", Err: &net.DNSError{IsNotFound: true}},
 		&net.OpError{Op: "remote error", Err: errBoom},
 		&url.Error{Err: x509.UnknownAuthorityError{}},

@@ -2,6 +2,8 @@ package brace
 
 import (
 	"context"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -15,7 +17,7 @@ type EventKind uint8
 
 // The kinds of event, each with the fields that it sets.
 const (
-	EventCall             EventKind = iota // a call ended: Outcome, Duration, Reason, Priority, Err
+	EventCall             EventKind = iota // a call ended: Outcome, Duration, Reason, Priority, Saved, Err
 	EventAttempt                           // fn returned: Attempt, Endpoint, Outcome, Duration, Reason, Priority, Err
 	EventRetry                             // Attempt failed with Err and Reason; the next follows after Duration
 	EventRetryWithheld                     // Attempt failed with Err; none follows, for Reason
@@ -33,7 +35,7 @@ const (
 	EventEndpointEjected                   // an endpoint gets only probes from now on: Endpoint
 	EventEndpointRestored                  // it is back in service: Endpoint
 	EventThrottled                         // Attempt was throttled, and asked for a pause of Duration, if any: Priority, Err
-	EventPaceChange                        // calls were slowed to a learned Pace, or that pace ended (Pace is then 0)
+	EventPaceChange                        // a first quota was slowed to a learned Pace, or the last pace ended (Pace is then 0)
 
 	eventKinds
 )
@@ -56,13 +58,40 @@ type Event struct {
 	Priority   Priority
 	From, To   State
 	Pace       float64 // attempts a second
+	Saved      bool    // The call succeeded through a retry, a hedge or the standby.
 	Err        error
 
 	// Reason is a name from a small fixed set, fit for a metric label: timeout,
 	// no_time_left, retries_exhausted, budget_exhausted, pause_too_long,
-	// not_retryable, already_retried, breaker_open, bulkhead_full, overloaded,
+	// not_retryable, outcome_unknown, already_retried, breaker_open, bulkhead_full, overloaded,
 	// rate_limited, key_required, endpoints_down, canceled, deadline_exceeded, or
 	// error for any other. It is empty if there was no error. In an EventQueued it is what that gate
 	// refuses with, or policy for one of your own, and empty for a bulkhead.
 	Reason string
+}
+
+// State is where a [Breaker] stands.
+type State uint8
+
+// The states. Their numbers are fixed.
+const (
+	StateClosed   State = iota // calls pass, and are counted
+	StateOpen                  // calls are refused
+	StateHalfOpen              // probes pass, and decide what comes next
+)
+
+func (s State) String() string { return enumName(s, "closed", "open", "half-open") }
+
+// MarshalText implements [encoding.TextMarshaler].
+func (s State) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler], for reading [Stats] back.
+func (s *State) UnmarshalText(text []byte) error {
+	for state := range StateHalfOpen + 1 {
+		if strings.EqualFold(string(text), state.String()) {
+			*s = state
+			return nil
+		}
+	}
+	return check.Want(false, "State", strconv.Quote(string(text)), "closed, open or half-open")
 }

@@ -40,20 +40,26 @@ func (f *Fallback) Do(ctx context.Context, fn func(context.Context) error) error
 	return do(ctx, f, fn)
 }
 
-func (f *Fallback) run(ctx context.Context, c call) (trace, error) {
-	t, cause := c.next(ctx)
-	if cause == nil {
-		return t, nil
+func (f *Fallback) self() (Policy, *reporter) { return f, nil }
+
+func (f *Fallback) run(ctx context.Context, c *call) *result {
+	r := c.next(ctx)
+	if r.err == nil {
+		return r
 	}
-	err := c.fallBack(ctx, cause, f.fallback)
+	err := fallBack(ctx, c.reporter, r.err, f.fallback)
 	if err == nil {
-		t.hidden = new(error)
-		*t.hidden = cause
+		c.swallowed = r.err
+		return c.ends(&succeeded)
 	}
-	return t, err
+	if r.passOnAs(err) {
+		return r
+	}
+	return c.assess(ctx, err)
 }
 
-func (c call) fallBack(ctx context.Context, cause error, fallback func(context.Context, error) error) error {
+// fallBack returns nil, or an error that is or wraps cause.
+func fallBack(ctx context.Context, to *reporter, cause error, fallback func(context.Context, error) error) error {
 	if err := ended(ctx); errors.Is(err, context.Canceled) {
 		return cause
 	} else if err != nil {
@@ -67,11 +73,11 @@ func (c call) fallBack(ctx context.Context, cause error, fallback func(context.C
 	if err == nil {
 		event.Outcome = Success
 	}
-	c.reporter().emit(ctx, event)
+	to.emit(ctx, event)
 	if err == nil || errors.Is(err, cause) {
 		return err
 	}
-	return c.explain(fmt.Errorf("fallback failed (%w)", err), cause)
+	return explain(to, fmt.Errorf("fallback failed (%w)", err), cause)
 }
 
 // GetOr is [Get] with a fallback for the result, under the rules of [Fallback].
@@ -82,7 +88,7 @@ func GetOr[T any](ctx context.Context, p Policy, fn func(context.Context) (T, er
 	if err == nil {
 		return v, nil
 	}
-	err = outside(p).fallBack(ctx, err, func(ctx context.Context, cause error) error {
+	err = fallBack(ctx, stepOf(p).reporter, err, func(ctx context.Context, cause error) error {
 		substitute, err := fallback(ctx, cause)
 		if err == nil {
 			v = substitute
@@ -95,11 +101,6 @@ func GetOr[T any](ctx context.Context, p Policy, fn func(context.Context) (T, er
 // Value returns a fallback for [GetOr] that answers with v.
 func Value[T any](v T) func(context.Context, error) (T, error) {
 	return func(context.Context, error) (T, error) { return v, nil }
-}
-
-// outside returns a call that stands outside p, and reports to p's observers.
-func outside(p Policy) call {
-	return call{at: &link{step: stepOf(p)}, scope: &emptyScope}
 }
 
 // LastGoodConfig configures a [LastGood].

@@ -1,206 +1,153 @@
 package brace
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/brace-go/brace/internal/queue"
 )
 
-// A gate admits attempts or refuses them. The breaker, the rate limit, the
-// bulkhead, the adaptive limit and a group's cap are gates, and [pass] takes an
-// attempt through any of them. P is the gate's permit, a plain value.
+// A gate admits attempts or refuses them, and [pass] takes an attempt through any
+// gate. P is its permit, a plain value.
 type gate[P any] interface {
 	layer
-	// admit gives a permit, perhaps after attempt.wait, or refuses.
-	admit(ctx context.Context, a attempt) (P, admission)
-	// settle takes a permit back, exactly once. If o.lasting is set, it may
-	// return what is to last as long as the result of Open.
-	settle(ctx context.Context, p P, o outcome) lease
-	// observesOnly reports whether a refusal is only to be reported.
-	observesOnly() bool
+	// admit gives a permit, perhaps after call.wait, or refuses. The admission is nil if
+	// the attempt goes on as it is, with no wait.
+	admit(ctx context.Context, c *call) (P, *admission)
+	// settle takes a permit back, exactly once, and may add to the result. For a lasting
+	// result, it may return what is to last as long.
+	settle(ctx context.Context, c *call, p P, r *result) lease
 }
 
-// An admission is a gate's answer. Its zero value admits the attempt as it is.
+// An admission is what more a gate has to say.
 type admission struct {
-	refusal *Error          // with Reason set, and perhaps Err and RetryAfter
-	waited  time.Duration   // as attempt.wait returned it
-	ctx     context.Context // if set, the attempt goes on in it
+	refusal     *Error          // with Reason set, and perhaps Err and RetryAfter
+	observeOnly bool            // The refusal is only to be reported.
+	queue       error           // names the queue in the event of a wait
+	ctx         context.Context // if set, the attempt goes on in it
 }
 
-// An outcome is how an admitted attempt ended.
-type outcome struct {
-	err     error         // errAbandoned if fn panicked, or the attempt was refused after all
-	waited  time.Duration // in queues further in
-	lasting bool          // It succeeded, and its result is still to be read.
+// admit keeps a in the record, which spares a refusal an allocation.
+func (c *call) admit(a admission) *admission {
+	c.admission = a
+	return &c.admission
 }
 
-var errAbandoned = Mark(context.Canceled, Verdict{Outcome: Neutral})
-
-// plain reports whether the runner has nothing to do for a permit that is free at
-// once: no result to keep it for, and nobody who needs the route. A gate may then
-// skip the runner, as a mutex skips its slow path.
-func (c call) plain() bool { return c.scope.hold == nil && !c.scope.wantsRoute && !c.scope.patient }
-
-// pass is the runner. It alone reports refusals and waits, lets a refused attempt
-// through a gate that only observes, and keeps permits for Open.
-func pass[P any, G gate[P]](ctx context.Context, c call, g G) (t trace, err error) {
-	permit, a := g.admit(ctx, attempt{c.scope, c.route})
-	if a.refusal != nil {
-		return c.turnAway(ctx, g, a, g.observesOnly())
-	}
-	o := outcome{err: errAbandoned}
-	defer func(ctx context.Context) {
-		if l := g.settle(ctx, permit, o); l != nil {
-			c.scope.hold.keep(l)
-		}
-	}(ctx)
-
-	if a.ctx != nil || a.waited > 0 {
-		if ctx, c, err = c.admitted(ctx, g, a); err != nil {
-			return trace{waited: a.waited}, err
-		}
-	}
-	c.route = c.passing(g)
-	t, err = c.next(ctx)
-	o = outcome{err, t.waited, c.lasting()}
-	t.waited += a.waited
-	return t, err
-}
-
-// admitted applies an admission. It fails if a gate further out has revoked its
-// permit during the wait.
-func (c call) admitted(ctx context.Context, g layer, a admission) (context.Context, call, error) {
-	if a.ctx != nil {
-		ctx, c.scope = a.ctx, scopeOf(a.ctx)
-	}
-	if a.waited == 0 {
-		return ctx, c, nil
-	}
-	if refusal := c.route.revoked(ctx, c.scope); refusal != nil {
-		return ctx, c, c.refuse(ctx, refusal)
-	}
-	ctx, c = c.in(c.scope.under(ctx))
-	c.scope.waited += a.waited
-	e := Event{Kind: EventQueued, Duration: a.waited, Priority: c.scope.priority}
-	if q, ok := g.(interface{ queueName() string }); ok {
-		e.Reason = q.queueName()
-	}
-	c.reporter().emit(ctx, e)
-	return ctx, c, nil
-}
-
-func (c call) turnAway(ctx context.Context, g layer, a admission, observeOnly bool) (trace, error) {
-	if observeOnly {
-		c.reporter().emit(ctx, Event{Kind: EventWouldRefuse, Reason: label(a.refusal.Reason), Priority: c.scope.priority})
-		c.route = c.passing(g)
-		return c.next(ctx)
-	}
-	if a.waited > 0 {
-		if refusal := c.route.revoked(ctx, c.scope); refusal != nil {
-			a.refusal = refusal // That is what ended the wait.
-		}
-	}
-	return trace{waited: a.waited}, c.refuse(ctx, a.refusal)
-}
-
-// An attempt is what a gate knows of the one that asks to pass. The scope says
-// whether it is a repeat, a hedge or a probe, and whether it is patient.
-type attempt struct {
-	*scope
-	passed *route
-}
-
-func (a attempt) class() queue.Class {
-	return queue.Class{Tenant: a.tenant, Priority: int8(a.priority), Patient: a.patient}
-}
-
-// mayWait returns how long the attempt may wait at a gate that lets a call wait
-// for limit. A hedge never waits, since it might wait for its own attempt's permit.
-func (a attempt) mayWait(ctx context.Context, limit time.Duration) time.Duration {
-	switch {
-	case a.hedge:
-		return 0
-	case a.patient:
-		return a.patience(ctx)
-	default:
-		return limit
-	}
-}
-
-// wait runs acquire with a context that ends after limit, or as soon as a gate
-// further out revokes its permit. A limit of 0 or less fails at once.
-func (a attempt) wait(ctx context.Context, limit time.Duration, acquire func(context.Context) bool) (waited time.Duration, ok bool) {
-	if limit <= 0 {
-		return 0, false
-	}
-	start := time.Now()
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	for r := a.passed; r != nil; r = r.outer {
-		if g, ok := r.layer.(revoker); ok {
-			defer g.onRevoke(cancel)()
-		}
-	}
-	ok = a.passed.revoked(ctx, a.scope) == nil && acquire(ctx)
-	return max(time.Since(start), 1), ok
-}
-
-// A revoker is a gate whose permit can lapse while the attempt waits further in.
-type revoker interface {
-	// revoked returns the refusal for an attempt in s that must not go on, or nil.
-	revoked(ctx context.Context, s *scope) *Error
+// A revocable is a permit that can lapse while its attempt waits further in. admit adds
+// it to the record.
+type revocable interface {
+	// revoked returns the refusal for an attempt that must not go on, or nil.
+	revoked(ctx context.Context) *Error
 	// onRevoke has wake called whenever permits lapse, until stop is called.
 	onRevoke(wake func()) (stop func())
 }
 
-// A route is the gates that an attempt has passed, innermost first. A hedge takes
-// the same route, and a waiter asks it whether to go on waiting.
-type route struct {
-	step
-	outer *route
-}
+// pass is the runner. It alone reports refusals and waits, lets a refused attempt
+// through a gate that only observes, settles after a panic, and keeps permits for Open.
+func pass[P any, G gate[P]](ctx context.Context, c *call, g G) (r *result) {
+	before, permits := c.waited, len(c.revocable)
+	permit, a := g.admit(ctx, c)
+	waited := c.waited - before
+	if a != nil && a.refusal != nil {
+		return c.turnAway(ctx, g, a, waited)
+	}
 
-// passing returns the call's route with l added. Nearly every call comes to a link
-// by the same route, so reusing the last one saves the allocation.
-func (c call) passing(l layer) *route {
-	if c.at != nil {
-		if r := c.at.route.Load(); r != nil && r.outer == c.route {
-			return r
+	defer func() {
+		if r == nil {
+			r = c.ends(&abandoned)
 		}
+		c.revocable = c.revocable[:permits]
+		if kept := g.settle(ctx, c, permit, r); r.lasting {
+			c.hold.keep(kept)
+		}
+		r.waited += waited
+	}()
+	if a == nil && !c.mayBeCopied {
+		return c.next(ctx)
 	}
-	return c.newRoute(l)
+	return c.goOn(ctx, g, a, waited)
 }
 
-func (c call) newRoute(l layer) *route {
-	switch {
-	case c.at != nil:
-		r := &route{c.at.step, c.route}
-		c.at.route.Store(r)
-		return r
-	case c.scope.wantsRoute:
-		return &route{step{layer: l}, c.route}
-	default:
-		return nil // A gate that is used alone has nothing further in.
+// needsRunner reports whether even a permit that is free at once must go through pass, since
+// the attempt may be copied or its result may last. Otherwise a gate can save that time.
+func (c *call) needsRunner() bool { return c.mayBeCopied || c.hold != nil }
+
+// goOn takes an admitted attempt further in. a may be nil.
+func (c *call) goOn(ctx context.Context, g layer, a *admission, waited time.Duration) *result {
+	if waited > 0 {
+		if refusal := c.revoked(ctx); refusal != nil {
+			return c.refuse(ctx, refusal)
+		}
+		c.reportWait(ctx, label(a.queue), waited)
 	}
+	if a != nil && a.ctx != nil {
+		return c.nextPast(a.ctx, g, true)
+	}
+	return c.nextPast(ctx, g, true)
 }
 
-func (r *route) revoked(ctx context.Context, s *scope) *Error {
-	for ; r != nil; r = r.outer {
-		if g, ok := r.layer.(revoker); ok {
-			if refusal := g.revoked(ctx, s); refusal != nil {
-				return refusal
-			}
+func (c *call) reportWait(ctx context.Context, queue string, waited time.Duration) {
+	c.reporter.emit(ctx, Event{Kind: EventQueued, Duration: waited, Reason: queue, Priority: c.caller.priority})
+}
+
+func (c *call) turnAway(ctx context.Context, g layer, a *admission, waited time.Duration) *result {
+	if a.observeOnly {
+		c.reporter.emit(ctx, Event{Kind: EventWouldRefuse, Reason: label(a.refusal.Reason), Priority: c.caller.priority})
+		return c.nextPast(ctx, g, true)
+	}
+	if waited > 0 {
+		a.refusal = cmp.Or(c.revoked(ctx), a.refusal) // That may be what ended the wait.
+	}
+	r := c.refuse(ctx, a.refusal)
+	r.waited = waited
+	return r
+}
+
+func (c *call) revoked(ctx context.Context) *Error {
+	for _, permit := range c.revocable {
+		if refusal := permit.revoked(ctx); refusal != nil {
+			return refusal
 		}
 	}
 	return nil
 }
 
-// reportTo is for the nameless gates that a user's policy has added to known.
-func (r *route) reportTo(to *reporter, known *route) {
-	for ; r != nil && r != known; r = r.outer {
-		if a, ok := r.layer.(announcer); ok && r.reporter == nil {
-			a.reportTo(to)
-		}
+func (c *call) class() queue.Class {
+	return queue.Class{Tenant: c.caller.tenant, Priority: int8(c.caller.priority), Patient: c.caller.patient}
+}
+
+// wait runs acquire, which blocks for a permit, for as long as the attempt may wait. That
+// is limit for an ordinary call, and it ends early if a gate further out revokes its permit.
+// If no permit comes, wait returns a refusal for the given reason.
+func (c *call) wait(ctx context.Context, reason error, limit time.Duration, acquire func(context.Context) error) *Error {
+	switch {
+	case c.hedge: // A hedge never waits, since it might wait for its own attempt's permit.
+		limit = 0
+	case c.caller.patient:
+		limit = c.patience(ctx)
+	}
+	if limit <= 0 {
+		return &Error{Reason: reason, Err: ended(ctx)}
+	}
+
+	start := time.Now()
+	defer func() { c.waited += max(time.Since(start), 1) }()
+	waiting, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for _, permit := range c.revocable {
+		defer permit.onRevoke(cancel)()
+	}
+	if refusal := c.revoked(ctx); refusal != nil {
+		return refusal
+	}
+	switch err := acquire(waiting); {
+	case err == nil:
+		return nil
+	case errors.Is(err, queue.ErrTooManyPatient):
+		return &Error{Reason: reason, Err: err}
+	default:
+		return &Error{Reason: reason, Err: ended(ctx)}
 	}
 }

@@ -101,8 +101,8 @@ type Member struct {
 func (g *Group) Members() iter.Seq[Member] {
 	return func(yield func(Member) bool) {
 		for _, m := range g.all() {
-			p := m.breaker.phase.Load()
-			if !yield(Member{m.reporter.member, p.state, p.forced, p.reason}) {
+			s := m.breaker.machine.Peek()
+			if !yield(Member{m.reporter.member, State(s.State), s.Forced, s.Reason}) {
 				return
 			}
 		}
@@ -120,13 +120,13 @@ func (g *Group) Stats() Stats {
 	s := g.ledger.stats()
 	s.Bulkhead = g.overall.Usage()
 	for _, m := range g.all() {
-		p := m.breaker.phase.Load()
+		status := m.breaker.machine.Peek()
 		s.Members++
-		s.Forced = s.Forced || p.forced
-		if p.state != StateClosed {
+		s.Forced = s.Forced || status.Forced
+		if State(status.State) != StateClosed {
 			s.OpenMembers++
 		}
-		s.Waiting += m.breaker.patient.waiting() + m.standard.retry.room.waiting() + m.standard.pacer.status().Waiting
+		s.Waiting += m.breaker.patient.Len() + m.standard.retry.patient.unpaid.Len() + m.standard.quotas.status().Waiting
 	}
 	if s.Members > 0 && s.OpenMembers == s.Members {
 		s.State = StateOpen
@@ -175,7 +175,8 @@ func (g *Group) acquire(key string) *member {
 		m = &member{Dependency: newStandard(&reporter{g.ledger, key}, &g.cfg.Member, g.overall), group: g}
 		g.members.Put(key, m)
 	}
-	if m.calls++; m.calls == 1 {
+	m.calls++
+	if m.calls == 1 {
 		g.busy++
 	}
 	return m
@@ -186,7 +187,7 @@ func (g *Group) makeRoom() bool {
 		if unseen == 0 || g.busy >= g.cfg.MaxMembers {
 			return false
 		}
-		if key, m := g.members.Oldest(); m.calls == 0 && !m.breaker.phase.Load().forced {
+		if key, m := g.members.Oldest(); m.calls == 0 && !m.breaker.machine.Forced() {
 			g.members.Delete(key)
 		} else {
 			g.members.Put(key, m) // It is in use now, so it is not old.
@@ -195,12 +196,11 @@ func (g *Group) makeRoom() bool {
 	return true
 }
 
-func (*member) lease() {}
-
 func (m *member) free() {
 	m.group.mu.Lock()
 	defer m.group.mu.Unlock()
-	if m.calls--; m.calls == 0 {
+	m.calls--
+	if m.calls == 0 {
 		m.group.busy--
 	}
 }
@@ -215,25 +215,27 @@ func (k *groupKey) Do(ctx context.Context, fn func(context.Context) error) error
 	return do(ctx, k, fn)
 }
 
-func (k *groupKey) run(ctx context.Context, c call) (trace, error) {
+func (k *groupKey) self() (Policy, *reporter) { return k, &k.reporter }
+
+func (k *groupKey) run(ctx context.Context, c *call) (r *result) {
 	m := k.group.acquire(k.reporter.member)
 	if m == nil {
-		return c.from(ctx, linkUp([]step{{callEdge{}, &k.reporter}, {noRoom{}, &k.reporter}}))
+		return c.enter(ctx, []step{{callEdge{}, &k.reporter}, {noRoom{}, &k.reporter}})
 	}
 	defer func() {
-		if c.lasting() {
-			c.scope.hold.keep(m)
+		if r != nil && r.lasting {
+			c.hold.keep(lease{permit: m})
 		} else {
 			m.free()
 		}
 	}()
-	return c.enter(ctx, m.Dependency)
+	return m.run(ctx, c)
 }
 
 type noRoom struct{}
 
 var errGroupFull = errors.New("every member of the group is in use")
 
-func (noRoom) run(ctx context.Context, c call) (trace, error) {
-	return trace{}, c.refuse(ctx, &Error{Reason: ErrBulkheadFull, Err: errGroupFull})
+func (noRoom) run(ctx context.Context, c *call) *result {
+	return c.refuse(ctx, &Error{Reason: ErrBulkheadFull, Err: errGroupFull})
 }

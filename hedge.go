@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/brace-go/brace/internal/quantile"
@@ -72,60 +71,139 @@ func NewHedger(cfg HedgerConfig) *Hedger {
 func Hedge[T any](ctx context.Context, p Policy, h *Hedger, fn func(context.Context) (T, error),
 	discard func(T),
 ) (v T, release func(), err error) {
-	var last *race.Race[T]
+	b := &hedged[T]{hedger: h, discard: discard}
+	b.fn = fn
 	returned := false
 	defer func() {
 		if !returned {
-			last.Abandon()
+			b.race.Abandon()
 		}
 	}()
 
-	v, releaseAttempt, err := open(ctx, p, true, func(ctx context.Context) (T, error) {
-		last.Abandon()
-		last = race.New(1+h.cfg.MaxHedges, discard)
-		return hedgeAttempt(ctx, h, last, fn)
-	})
+	c := begin(ctx, b)
+	c.mayBeCopied = true
+	v, releaseAttempt, err := b.open(ctx, c, p)
 	if err != nil {
 		return v, releaseAttempt, err
 	}
 	returned = true
 	return v, func() {
 		defer releaseAttempt()
-		last.End()
+		b.race.End()
 	}, nil
 }
 
-func hedgeAttempt[T any](ctx context.Context, h *Hedger, r *race.Race[T], fn func(context.Context) (T, error)) (T, error) {
-	start, s := time.Now(), scopeOf(ctx)
-	r.Start(ctx, endingVisit(s, fn))
+// hedged is the body of Hedge. Each of its attempts is a race.
+type hedged[T any] struct {
+	opener[T]
+	hedger  *Hedger
+	discard func(T)
+	race    *race.Race[*hedgeCopy[T]]
+}
 
+// A hedgeCopy is the body of one copy, which has a record of its own.
+type hedgeCopy[T any] struct {
+	getter[T]
+	call  *call
+	began time.Time // when its attempt did
+	sent  bool
+}
+
+func (b *hedged[T]) attempt(ctx context.Context, c *call) *result {
+	b.race.Abandon()
+	b.race = race.New(1+b.hedger.cfg.MaxHedges, func(loser *hedgeCopy[T]) {
+		if b.discard != nil {
+			b.discard(loser.value)
+		}
+	})
+	first := b.start(ctx, c, time.Now(), false)
+	b.hedgeUntilDecided(ctx, c, first.began)
+
+	winner, err := b.race.Result()
+	b.err = err
+	if err != nil {
+		r := c.ends(&first.call.result) // Every copy has ended by now.
+		if !r.passOnAs(err) {
+			c.assess(ctx, err)
+		}
+		r.raced = true
+		return r
+	}
+	b.hedger.answered(time.Since(first.began))
+	b.value, c.endpoint = winner.value, winner.call.endpoint
+	r := c.ends(&winner.call.result)
+	r.raced, r.saved = true, r.saved || winner != first
+	return b.hold.keepIfSucceeded(c.inside(ctx), r)
+}
+
+func (b *hedged[T]) hedgeUntilDecided(ctx context.Context, c *call, began time.Time) {
 	var due <-chan time.Time
-	delay, known := h.delay()
-	if known && !s.atMostOnce {
+	if delay, known := b.hedger.delay(); known && !c.caller.atMostOnce {
 		ticker := time.NewTicker(delay)
 		defer ticker.Stop()
 		due = ticker.C
 	}
-	for hedges := 0; !r.Wait(due, s.route.isAnswer); hedges++ {
+	isAnswer := func(err error) bool { return VerdictOf(err).Outcome == Success }
+	for hedges := 0; !b.race.Wait(due, isAnswer); hedges++ {
 		switch {
-		case hedges == h.cfg.MaxHedges || ctx.Err() != nil:
+		case hedges == b.hedger.cfg.MaxHedges || ctx.Err() != nil:
 			due = nil
-		case h.cfg.Budget.spend():
-			r.Start(ctx, func(ctx context.Context) (T, error) { return sendHedge(ctx, h, start, fn) })
+		case b.hedger.cfg.Budget.spend():
+			b.start(ctx, c, began, true)
 		default:
-			reporterOf(s.route.steps()).emit(ctx, Event{Kind: EventHedgeWithheld, Reason: label(ErrBudgetExhausted)})
+			c.routeReporter().emit(ctx, Event{Kind: EventHedgeWithheld, Reason: label(ErrBudgetExhausted)})
 			due = nil
 		}
 	}
+}
 
-	v, err := r.Result()
-	if err == nil {
-		h.cfg.Budget.earn()
-		if h.latency != nil {
-			h.latency.Add(time.Since(start), 1)
+// start sends a copy along its attempt's route. The first shares the attempt's permits.
+func (b *hedged[T]) start(ctx context.Context, c *call, began time.Time, hedge bool) *hedgeCopy[T] {
+	cp := &hedgeCopy[T]{getter: getter[T]{fn: b.fn}, call: c.fork(), began: began}
+	var steps []step
+	for _, p := range c.route {
+		if hedge || !p.admits {
+			steps = append(steps, p.step)
 		}
 	}
-	return v, err
+	f := cp.call
+	f.body, f.reporter, f.classify = cp, c.routeReporter(), nil // The route's layers set that again.
+	f.hedge, f.repeat, f.probe = hedge, c.repeat || hedge, c.probe && !hedge
+	b.race.Start(ctx, func(ctx context.Context) (*hedgeCopy[T], error) {
+		err := f.enter(ctx, steps).err
+		if cp.sent || !hedge {
+			return cp, err
+		}
+		b.hedger.cfg.Budget.refund()
+		f.reporter.emit(ctx, Event{Kind: EventHedgeWithheld, Reason: label(err)})
+		return nil, race.ErrWithdrawn
+	})
+	return cp
+}
+
+func (cp *hedgeCopy[T]) attempt(ctx context.Context, c *call) *result {
+	cp.sent = true
+	if c.hedge {
+		c.reporter.emit(ctx, Event{Kind: EventHedge, Duration: time.Since(cp.began)})
+	}
+	return cp.getter.attempt(ctx, c)
+}
+
+// routeReporter returns who is told of the attempt's hedges.
+func (c *call) routeReporter() *reporter {
+	for _, p := range c.route {
+		if p.reporter != nil {
+			return p.reporter
+		}
+	}
+	return c.reporter
+}
+
+func (h *Hedger) answered(took time.Duration) {
+	h.cfg.Budget.earn()
+	if h.latency != nil {
+		h.latency.Add(took, 1)
+	}
 }
 
 func (h *Hedger) delay() (d time.Duration, known bool) {
@@ -134,55 +212,4 @@ func (h *Hedger) delay() (d time.Duration, known bool) {
 	}
 	d = max(d, h.cfg.Delay)
 	return d, d > 0
-}
-
-// sendHedge takes one more copy along its attempt's route.
-func sendHedge[T any](ctx context.Context, h *Hedger, start time.Time, fn func(context.Context) (T, error)) (v T, err error) {
-	s := rescope(ctx)
-	steps := s.route.steps()
-	s.hedge, s.repeat, s.probe, s.probing, s.wantsRoute, s.wrapped = true, true, nil, false, false, nil
-	r, sent := reporterOf(steps), false
-
-	_, err = call{scope: s, fn: func(ctx context.Context) (err error) {
-		sent = true
-		r.emit(ctx, Event{Kind: EventHedge, Duration: time.Since(start)})
-		v, err = fn(ctx)
-		return err
-	}}.from(s, linkUp(steps))
-	if sent {
-		return v, err
-	}
-	h.cfg.Budget.refund()
-	r.emit(ctx, Event{Kind: EventHedgeWithheld, Reason: label(err)})
-	return v, race.ErrWithdrawn
-}
-
-// steps returns the route as a chain, outermost first.
-func (r *route) steps() (steps []step) {
-	for ; r != nil; r = r.outer {
-		steps = append(steps, r.step)
-	}
-	slices.Reverse(steps)
-	return steps
-}
-
-// An interpreter is a layer that marks fn's errors.
-type interpreter interface{ interpret(err error) error }
-
-// isAnswer reports whether a copy's error is a proper "no". The first copy runs
-// inside the route, so its error has not been interpreted yet.
-func (r *route) isAnswer(firstCopy bool, err error) bool {
-	if firstCopy {
-		err = r.interpreted(err)
-	}
-	return VerdictOf(err).Outcome == Success
-}
-
-func (r *route) interpreted(err error) error {
-	for ; err != nil && r != nil; r = r.outer {
-		if i, ok := r.layer.(interpreter); ok {
-			err = i.interpret(err)
-		}
-	}
-	return err
 }

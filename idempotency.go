@@ -1,14 +1,12 @@
 package brace
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"strings"
-	"sync"
 
 	"github.com/brace-go/brace/internal/validate"
 )
@@ -43,59 +41,30 @@ func (i *Idempotency) Do(ctx context.Context, fn func(context.Context) error) er
 	return do(ctx, i, fn)
 }
 
-// A callKey is the key in a scope, and whose it is.
-type callKey struct {
-	value     string
-	state     keyState
-	generated bool
-}
+func (i *Idempotency) self() (Policy, *reporter) { return i, nil }
 
-type keyState uint8
-
-const (
-	keyNone      keyState = iota
-	keyOffered            // The next call may take it.
-	keyBound              // It is this call's own.
-	keyInherited          // It belongs to a call that this one is nested in.
-)
-
-func (k callKey) bound() bool { return k.state == keyBound }
-
-// A sharedKey is the one generated key of a call, whichever attempt first needs it.
-type sharedKey struct {
-	once  sync.Once
-	value string
-}
-
-func (k *sharedKey) get(generate func() string) string {
-	k.once.Do(func() { k.value = generate() })
-	return k.value
-}
-
-func (i *Idempotency) run(ctx context.Context, c call) (trace, error) {
-	var key callKey
-	shared := c.scope.sharedKey
-	switch had := c.scope.key; {
-	case had.bound():
+func (i *Idempotency) run(ctx context.Context, c *call) *result {
+	had := c.key
+	switch {
+	case had.state == keyBound, had.value == "" && !i.require && !i.generate:
 		return c.next(ctx)
-	case had.state == keyOffered && had.value != "":
-		key = callKey{value: had.value, state: keyBound}
-	case i.require && !c.getsKeyBack():
-		return trace{}, c.refuse(ctx, &Error{Reason: ErrKeyRequired, verdict: Verdict{Retry: NotRetryable}})
-	case i.generate, i.require:
-		if shared == nil {
-			shared = new(sharedKey)
-		}
-		key = callKey{shared.get(randomKey), keyBound, true}
-	case had.value == "":
-		return c.next(ctx)
+	case had.own():
+		c.key.state = keyBound
+	case i.require && !i.getsKeyBack(c):
+		return c.refuse(ctx, &Error{Reason: ErrKeyRequired, verdict: Verdict{Retry: NotRetryable}})
+	case i.require || i.generate:
+		c.key = callKey{c.shareKey().get(randomKey), keyBound, true}
+	default:
+		c.key = callKey{} // It is that of an enclosing call.
 	}
-	ctx, c = c.in(c.scope.under(ctx))
-	c.scope.key = key
-	t, err := c.next(ctx)
-	t.key = cmp.Or(shared, t.key)
-	return t, err
+	r := c.next(ctx)
+	c.key = had
+	return r
 }
+
+// getsKeyBack reports whether c may be a call that has a key, on its way through a user's
+// policy. If it is the policy's own call instead, it keeps the key that is generated for it.
+func (*Idempotency) getsKeyBack(c *call) bool { return c.key.state != keyOffered && c.within.keyed() }
 
 // WithIdempotencyKey offers key to the call made with the returned context. Use
 // that context for one operation only; [DeriveKey] makes keys for a job's
@@ -123,7 +92,7 @@ func WithoutInheritedKey(ctx context.Context) context.Context {
 	if s.key.value == "" || s.key.state == keyOffered {
 		return ctx
 	}
-	s = s.under(ctx)
+	s = rescope(ctx)
 	s.key = callKey{}
 	return s
 }

@@ -2,12 +2,12 @@ package brace
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/brace-go/brace/internal/random"
 	"github.com/brace-go/brace/internal/validate"
 )
 
@@ -70,23 +70,19 @@ func (d *delays) Reset() { d.last = d.base }
 
 func (d *delays) NextBackOff() time.Duration {
 	if d.jitter == DecorrelatedJitter {
-		d.last = min(d.limit, between(d.base, times(d.last, 3)))
+		d.last = min(d.limit, random.Between(d.base, times(d.last, 3)))
 		return d.last
 	}
 	v := d.last
 	d.last = min(d.limit, times(v, 2))
 	switch d.jitter {
 	case FullJitter:
-		return between(0, v)
+		return random.Between(0, v)
 	case EqualJitter:
-		return between(v/2, v)
+		return random.Between(v/2, v)
 	default:
 		return v
 	}
-}
-
-func between(low, high time.Duration) time.Duration {
-	return low + time.Duration(rand.Uint64N(uint64(high-low)+1))
 }
 
 // times multiplies without overflow.

@@ -6,42 +6,46 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
-
-	"github.com/brace-go/brace/internal/pace"
 )
 
 var errNoValue = errors.New("brace: the policy returned nil, but no attempt produced a value")
 
-// Get is [Policy.Do] for a function with a result. It returns an error when no
-// attempt produced a value, even if a [Fallback] swallowed it; use [GetOr] to
-// supply one. The attempt's context ends when fn returns: for results that are
-// read later, use [Open].
+// Get is [Policy.Do] for a read: a function that has a result, and is safe to repeat
+// after a timeout. Give a write an idempotency key, or use Do.
+//
+// It returns an error when no attempt produced a value, even if a [Fallback] swallowed
+// it; use [GetOr] to supply one. The attempt's context ends when fn returns: for results
+// that are read later, use [Open].
 func Get[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error)) (T, error) {
-	ctx, s := begin(ctx)
-	last := new(result[T])
-	return last.get(ctx, s, p, func(ctx context.Context) error {
-		last.value, last.err = fn(ctx)
-		return last.err
-	})
+	g := &getter[T]{fn: fn}
+	return g.get(ctx, begin(ctx, g), p)
 }
 
-// A result is what the last attempt of a call returned.
-type result[T any] struct {
+// A getter is the body of a read. It keeps what the last attempt returned.
+type getter[T any] struct {
+	fn    func(context.Context) (T, error)
 	value T
 	err   error
 }
 
-// get runs attempt, which must fill in r, through p.
-func (r *result[T]) get(ctx context.Context, s *scope, p Policy, attempt func(context.Context) error) (zero T, _ error) {
-	r.err = errNoValue
-	t, err := s.start(ctx, stepOf(p).layer, attempt)
-	if t.hidden != nil {
-		r.err = *t.hidden
+func (g *getter[T]) attempt(ctx context.Context, c *call) *result {
+	ctx = c.inside(ctx)
+	g.value, g.err = g.fn(ctx)
+	return c.judge(ctx, g.err)
+}
+
+// get runs c, whose body must fill in g, through p.
+func (g *getter[T]) get(ctx context.Context, c *call, p Policy) (zero T, _ error) {
+	g.err, c.read = errNoValue, true
+	err := c.finish(stepOf(p).layer.run(ctx, c))
+	if err == nil {
+		err = cmp.Or(c.swallowed, g.err)
 	}
-	if err = cmp.Or(err, r.err); err != nil {
+	c.recycle()
+	if err != nil {
 		return zero, err
 	}
-	return r.value, nil
+	return g.value, nil
 }
 
 // Open is [Get] for results that outlive fn, such as a response body, rows or a
@@ -49,38 +53,37 @@ func (r *result[T]) get(ctx context.Context, s *scope, p Policy, attempt func(co
 // called or the attempt's time is up. release is never nil, and may be called
 // more than once. If reading the result fails, call [FailResult] first.
 func Open[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error)) (v T, release func(), err error) {
-	return open(ctx, p, false, fn)
+	o := new(opener[T])
+	o.fn = fn
+	return o.open(ctx, begin(ctx, o), p)
 }
 
-func open[T any](ctx context.Context, p Policy, wantsRoute bool, fn func(context.Context) (T, error)) (v T, release func(), err error) {
-	o := &struct { // This is one allocation for all that the call needs.
-		result[T]
-		scope scope
-		hold  hold
-	}{scope: *scopeOf(ctx)}
-	s, h := &o.scope, &o.hold
-	s.Context = ctx
-	s.begin()
-	s.hold, s.wantsRoute = h, s.wantsRoute || wantsRoute
-	returned := false
+// An opener is the body of Open. It has room for all that the call needs, which so
+// costs one allocation.
+type opener[T any] struct {
+	getter[T]
+	hold  hold
+	scope scope
+}
+
+func (o *opener[T]) attempt(ctx context.Context, c *call) *result {
+	ctx = c.inside(ctx)
+	o.value, o.err = o.fn(ctx)
+	return o.hold.keepIfSucceeded(ctx, c.judge(ctx, o.err))
+}
+
+func (o *opener[T]) open(ctx context.Context, c *call, p Policy) (v T, release func(), err error) {
+	c.hold, c.spare = &o.hold, &o.scope
 	defer func() {
-		if !returned {
-			h.stopKeeping()
-			h.free()
+		if release == nil || err != nil {
+			o.hold.stopKeeping()
+			o.hold.free()
 		}
 	}()
-
-	v, err = o.get(s, s, p, func(ctx context.Context) error {
-		if o.value, o.err = fn(ctx); o.err == nil {
-			h.startKeeping(ctx)
-		}
-		return o.err
-	})
-	if err != nil {
+	if v, err = o.get(ctx, c, p); err != nil {
 		return v, func() {}, err
 	}
-	returned = true
-	return v, h.handOver(), nil
+	return v, o.hold.handOver(), nil
 }
 
 // Keep is for a [Policy] of your own that holds something for an attempt, such as
@@ -92,8 +95,8 @@ func open[T any](ctx context.Context, p Policy, wantsRoute bool, fn func(context
 //	defer brace.Keep(ctx, cancel)
 //	return fn(ctx)
 func Keep(ctx context.Context, free func()) {
-	if h := scopeOf(ctx).hold; h.isKeeping() {
-		h.keep(keptFunc(free))
+	if h := scopeOf(ctx).running.hold; h.isKeeping() {
+		h.keep(lease{permit: keptFunc(free)})
 	} else {
 		free()
 	}
@@ -101,68 +104,74 @@ func Keep(ctx context.Context, free func()) {
 
 // FailResult reports that a result of [Open] or [Hedge] has failed since it was
 // returned: a body stalled, or a stream broke. ctx must be the context that fn was
-// given, so keep that with the result; with the caller's it does nothing. The failure counts for the breaker and in [Stats], and is an
-// [EventLateFailure]. It is never retried.
+// given, so keep that with the result; with the caller's it does nothing. The failure
+// counts for the breaker and in [Stats], and is an [EventLateFailure]. It is never retried.
 //
 // Only the first report counts, and none after release. Nor does an error that is
 // marked as a success or as neutral, or that follows the caller's cancelling.
 func FailResult(ctx context.Context, err error) {
-	if h := scopeOf(ctx).hold; h != nil && judge(ctx, err, 0, 0) == Failure {
+	if h, r := scopeOf(ctx).running.hold, resultOf(ctx, err); h != nil && r.outcome() == Failure {
 		h.end(err)
 	}
 }
 
-// A lease is something that lasts as long as a result of Open. It is a permit, a
-// listener or a context.
-type lease interface{ lease() }
+// Outlast is for adapters whose result of [Open] goes on after its attempt's time is up,
+// as a stream does. The call's permits then last until release is called or until ends.
+// Call it inside fn, with the context that fn was given.
+func Outlast(ctx, until context.Context) {
+	scopeOf(ctx).running.hold.change(func(h *hold) { h.until = until })
+}
+
+// Occupy is for adapters whose result of [Open] keeps the dependency busy while it is read,
+// as rows keep a connection. The [AdaptiveLimit] then counts the attempt until release is
+// called or its time is up. Call it inside fn, with the context that fn was given.
+func Occupy(ctx context.Context) {
+	scopeOf(ctx).running.hold.change(func(h *hold) { h.occupies.Store(true) })
+}
+
+// A lease is what a layer leaves to last as long as a result of Open. Either part may be nil.
+type lease struct {
+	permit   permit
+	listener listener
+}
 
 // A permit must be freed even if the result is never released.
-type permit interface {
-	lease
-	free()
-}
+type permit interface{ free() }
 
 // A listener is told once how the result ended; err is nil unless it failed.
 type listener interface {
-	lease
-	resultEnded(ctx context.Context, err error)
+	ResultEnded(ctx context.Context, err error)
 }
 
 type keptFunc func()
 
-func (keptFunc) lease()  {}
 func (f keptFunc) free() { f() }
 
-// A keptContext ends by itself in time.
+// A keptContext also ends by itself, so it needs no watching.
 type keptContext context.CancelFunc
 
-func (keptContext) lease() {}
+func (cancel keptContext) free() { cancel() }
 
 // A hold collects what the layers would have freed after Open's attempt. It keeps
 // things only between fn's success and Open's return.
 type hold struct {
-	keeping atomic.Bool
+	keeping, occupies atomic.Bool
 
 	mu       sync.Mutex
 	attempt  context.Context
+	until    context.Context // if set, permits last until it ends, and not the attempt
 	leases   []lease
 	room     [4]lease // for leases, so that the standard chain need not grow it
-	returned bool     // Open has returned, and leases no longer changes.
+	returned bool     // Open has returned, and the fields above no longer change.
 
 	ended atomic.Bool
 	freed sync.Once
-
-	quota atomic.Pointer[pace.Quota] // what ReportQuota said of the running attempt
 }
 
-// lasting reports whether the attempt that has just run is Open's result. A hedge
-// frees its own permits, since those of the attempt that it belongs to are kept.
-func (c call) lasting() bool { return c.scope.hold.isKeeping() && !c.scope.hedge }
-
 // endContext ends a context that the running layer made, unless it is to last.
-func (c call) endContext(cancel context.CancelFunc) {
-	if c.lasting() {
-		c.scope.hold.keep(keptContext(cancel))
+func (c *call) endContext(cancel context.CancelFunc) {
+	if c.result.lasting && c.hold.isKeeping() {
+		c.hold.keep(lease{permit: keptContext(cancel)})
 	} else {
 		cancel()
 	}
@@ -170,13 +179,28 @@ func (c call) endContext(cancel context.CancelFunc) {
 
 func (h *hold) isKeeping() bool { return h != nil && h.keeping.Load() }
 
-func (h *hold) startKeeping(attempt context.Context) {
+// change runs f under the lock, unless Open has returned. h may be nil.
+func (h *hold) change(f func(*hold)) {
+	if h == nil {
+		return
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if !h.returned {
-		h.attempt, h.leases = attempt, h.room[:0]
-		h.keeping.Store(true)
+		f(h)
 	}
+}
+
+// keepIfSucceeded starts keeping, if the attempt that ran on ctx has produced the result.
+func (h *hold) keepIfSucceeded(ctx context.Context, r *result) *result {
+	if r.err == nil {
+		r.lasting = true
+		h.change(func(h *hold) {
+			h.attempt, h.leases = ctx, h.room[:0]
+			h.keeping.Store(true)
+		})
+	}
+	return r
 }
 
 func (h *hold) stopKeeping() {
@@ -187,6 +211,9 @@ func (h *hold) stopKeeping() {
 }
 
 func (h *hold) keep(l lease) {
+	if l.permit == nil && l.listener == nil {
+		return
+	}
 	h.mu.Lock()
 	keeping := h.keeping.Load()
 	if keeping {
@@ -206,7 +233,7 @@ func (h *hold) drop() {
 	h.mu.Lock()
 	var dropped []lease
 	if h.keeping.Swap(false) {
-		dropped, h.leases = append(dropped, h.leases...), nil
+		dropped, h.leases, h.until = append(dropped, h.leases...), nil, nil
 	}
 	h.mu.Unlock()
 	freeLeases(dropped...)
@@ -216,8 +243,8 @@ func (h *hold) drop() {
 func (h *hold) handOver() (release func()) {
 	h.stopKeeping()
 	for _, l := range h.leases {
-		if _, ok := l.(permit); ok {
-			stop := context.AfterFunc(h.attempt, h.free)
+		if _, ends := l.permit.(keptContext); l.permit != nil && !ends {
+			stop := context.AfterFunc(cmp.Or(h.until, h.attempt), h.free)
 			return func() { stop(); h.release() }
 		}
 	}
@@ -237,8 +264,8 @@ func (h *hold) end(err error) {
 		return
 	}
 	for _, l := range h.leases {
-		if l, ok := l.(listener); ok {
-			l.resultEnded(h.attempt, err)
+		if l.listener != nil {
+			l.listener.ResultEnded(h.attempt, err)
 		}
 	}
 }
@@ -248,11 +275,8 @@ func (h *hold) free() { h.freed.Do(func() { freeLeases(h.leases...) }) }
 
 func freeLeases(leases ...lease) {
 	for _, l := range leases {
-		switch l := l.(type) {
-		case permit:
-			l.free()
-		case keptContext:
-			l()
+		if l.permit != nil {
+			l.permit.free()
 		}
 	}
 }

@@ -4,12 +4,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync/atomic"
 )
 
 // A Policy decides whether, when and how often fn runs.
 //
-// Do may call fn more than once: see [AtMostOnce] for writes that must not be
+// Do may call fn more than once: see [Idempotent] and [AtMostOnce] for what may be
 // repeated. It calls fn on the caller's goroutine, one attempt at a time, and
 // tells it to stop through its context. If fn returns nil, even late, the call
 // succeeded. A Policy is safe for concurrent use.
@@ -19,8 +18,8 @@ import (
 // It can refuse a call with a [Verdict], and hold something for [Open] with
 // [Keep]. Its refusals are reported, and so is a wait of a millisecond or more
 // before it calls fn, which is not held against the dependency. If it makes calls
-// of its own, it should withdraw the caller's key from them, with
-// WithIdempotencyKey(ctx, "").
+// of its own, they start afresh, but it should withdraw the caller's key from them
+// with WithIdempotencyKey(ctx, "").
 type Policy interface {
 	Do(ctx context.Context, fn func(context.Context) error) error
 }
@@ -44,14 +43,13 @@ func Chain(policies ...Policy) Policy {
 		}
 		steps = append(steps, stepsOf(p)...)
 	}
-	steps = reportingTo(reporterOf(steps), steps)
-	return &chain{steps: steps, head: linkUp(steps)}
+	return &chain{reportingTo(reporterOf(steps), steps)}
 }
 
-// A layer is a policy inside a chain. It is handed the rest of the chain as a
-// value, where Policy takes a closure, which is what keeps chains from allocating.
+// A layer is a policy inside a chain. It is handed the call's record, where Policy
+// takes a closure, which is what keeps chains from allocating.
 type layer interface {
-	run(ctx context.Context, c call) (trace, error)
+	run(ctx context.Context, c *call) *result
 }
 
 // A step is a layer, and who is told what it does. The reporter may be nil.
@@ -60,29 +58,29 @@ type step struct {
 	reporter *reporter
 }
 
+// A builtin is one of this package's policies.
+type builtin interface {
+	layer
+	// self returns the policy, and its own reporter if it has one.
+	self() (Policy, *reporter)
+}
+
+// stepOf is the one place that tells our policies from a user's. A user's type that
+// embeds one of ours has its methods, but is not its self, and its Do must not be skipped.
+func stepOf(p Policy) step {
+	if b, ok := p.(builtin); ok {
+		if self, r := b.self(); self == p {
+			return step{b, r}
+		}
+	}
+	return step{layer: wrapper{p}}
+}
+
 func stepsOf(p Policy) []step {
 	if ch, ok := p.(*chain); ok {
 		return ch.steps
 	}
 	return []step{stepOf(p)}
-}
-
-// stepOf is the one place that tells our policies from a user's. It lists their
-// types, because a user's type that embeds one of ours is a layer too, and its own
-// Do must not be skipped.
-func stepOf(p Policy) step {
-	switch p := p.(type) {
-	case *Dependency:
-		return step{p, p.reporter}
-	case *groupKey:
-		return step{p, &p.reporter}
-	case *chain:
-		return step{p, reporterOf(p.steps)}
-	case *Timeout, *Deadline, *Retry, *Breaker, *Bulkhead, *AdaptiveLimit, *RateLimit, *Idempotency, *Fallback:
-		return step{layer: p.(layer)}
-	default:
-		return step{layer: wrapper{p}}
-	}
 }
 
 func reporterOf(steps []step) *reporter {
@@ -111,30 +109,11 @@ func reportingTo(r *reporter, steps []step) []step {
 	return steps
 }
 
-// A link is a step in its place in one chain.
-type link struct {
-	step
-	inner atomic.Pointer[link]  // Dependency.Update replaces what is inside a link.
-	route atomic.Pointer[route] // the latest that led through it, kept for reuse
-}
-
-// linkUp returns the first link of a chain of steps, or nil if there are none.
-func linkUp(steps []step) (head *link) {
-	for _, s := range slices.Backward(steps) {
-		outer := &link{step: s}
-		outer.inner.Store(head)
-		head = outer
-	}
-	return head
-}
-
-type chain struct {
-	steps []step
-	head  *link
-}
+type chain struct{ steps []step }
 
 func (ch *chain) Do(ctx context.Context, fn func(context.Context) error) error {
-	return do(ctx, ch, fn)
+	return doSteps(ctx, ch.steps, fn)
 }
 
-func (ch *chain) run(ctx context.Context, c call) (trace, error) { return c.from(ctx, ch.head) }
+func (ch *chain) self() (Policy, *reporter)                { return ch, reporterOf(ch.steps) }
+func (ch *chain) run(ctx context.Context, c *call) *result { return c.enter(ctx, ch.steps) }

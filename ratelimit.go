@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -30,19 +29,18 @@ type RateLimitConfig struct {
 	// Burst is the size of that bucket: how many attempts may go at once after a
 	// quiet time. Default 1, and one more for each 100 of PerSecond.
 	Burst int `json:"burst" yaml:"burst"`
-	// DisableLearning keeps throttled answers and [ReportQuota] from holding other
-	// calls back. A call still waits for the pause that it was asked for itself.
+	// DisableLearning keeps throttled answers from holding other calls back.
+	// A call still waits for the pause that it was asked for itself.
 	DisableLearning bool `json:"disable_learning" yaml:"disable_learning"`
 	// Limiter is a further limit of your own, such as one that instances share. It
 	// knows nothing of priorities or tenants. Default: none.
 	Limiter RateLimiter `json:"-" yaml:"-"`
 	// MaxWait is how long an attempt that is not [Patient] may wait for a permit.
-	// By default it does not wait for Limiter at all. For the rest, a call waits for
-	// one [Config.Timeout] over all its attempts (5 s outside [New]), but not so long
-	// that it could no longer finish by its deadline.
+	// By default it does not wait for Limiter at all. For PerSecond, a call waits for
+	// one [Config.Timeout] over all its attempts (5 s outside [New]), and for a learned
+	// pace each attempt waits that long; but never so long that it could no longer
+	// finish by its deadline.
 	MaxWait time.Duration `json:"max_wait" yaml:"max_wait"`
-
-	defaultWait time.Duration
 }
 
 // Validate reports each field that is out of range.
@@ -58,241 +56,186 @@ func (c RateLimitConfig) Validate() error {
 
 func (c RateLimitConfig) off() bool { return c.DisableLearning && c.PerSecond == 0 && c.Limiter == nil }
 
-func (c RateLimitConfig) settings() pace.Settings {
-	return pace.Settings{
-		PerSecond: c.PerSecond,
-		// Timers are late by up to some milliseconds, and the default makes up for that.
-		Burst:   cmp.Or(float64(c.Burst), 1+math.Floor(c.PerSecond/100)),
-		Learn:   !c.DisableLearning,
-		MaxWait: cmp.Or(c.MaxWait, c.defaultWait, defaultTimeout),
-	}
-}
-
-// RateLimit keeps attempts within a dependency's quota, whether that is known or
+// RateLimit keeps attempts within a dependency's quotas, whether those are known or
 // not. It belongs inside [Retry], so that retries count too.
 //
-// It learns from answers that are [Throttled], and until the first of them it costs
-// next to nothing. When more than one in twenty is, it slows all calls to the rate
-// that is being accepted, though not below one in two seconds, and then creeps back
-// up. If that does not cut the throttled share, the quota is one account's and the
-// pace ends. Until it has, or retries are accepted, a first attempt that can wait no
-// longer goes anyway. What was learned is forgotten a minute after the last throttling.
+// It learns from answers that are [Throttled], for each quota apart: see [WithQuota].
+// Until the first of them it costs next to nothing. When over 30% of a quota's attempts
+// are throttled, it slows them to a little more than is being accepted. That pace ends if
+// less gets through than did without it, and is measured afresh from time to time. While no
+// attempt at all is accepted, only a sample goes, and the rest wait for the pause that was
+// asked for, up to a day. It keeps 4,096 quotas, each until a minute after it was throttled.
 //
-// A pause that an answer asks for holds other calls back only while no answer is
-// being accepted, and then for at most a day. One probe goes every 30 s. It refuses
-// first attempts only once the throttled answers in a row have asked for a minute in
-// all, each counting for at least a second.
-//
-// Calls wait by [Priority], then by tenant in turn, then first in, first out. While
-// retries get through, one that is not [Patient] counts as one priority higher. Only as
-// many calls wait as can go in time, and at most 10,000 beside the patient ones. A
-// learned pace refuses a call without a wait only after many have waited in vain.
+// Calls wait by [Priority], then by tenant in turn, then in order. If they keep coming
+// faster than a learned pace, the newest go first, except among [Patient] calls. At most
+// 10,000 wait beside the patient ones, and for PerSecond only as many as can go in time.
 type RateLimit struct {
-	cfg RateLimitConfig
-	*pacer
+	cfg     RateLimitConfig
+	timeout time.Duration // what a call waits for, unless MaxWait is set
+	*quotas
 }
 
-// A pacer is what a RateLimit keeps when its settings change.
-type pacer struct {
-	mode atomic.Uint32
-
-	mu       sync.Mutex
-	settings pace.Settings
-	limiter  atomic.Pointer[pace.Limiter] // made when it is first needed, since most dependencies never do
+// quotas are what a RateLimit keeps when its settings change. Each part is made when it
+// is first needed, since most dependencies never need it.
+type quotas struct {
+	known   atomic.Pointer[pace.Known]
+	learned atomic.Pointer[pace.Table]
+	latency atomic.Int64 // a moving mean, of the attempts that were held to a quota
 }
-
-const (
-	paceUnused uint32 = iota // No attempt has been answered yet.
-	paceIdle
-	paceActive // Attempts need a permit from the limiter.
-)
 
 // NewRateLimit returns a rate limit. It panics if cfg is not valid.
 func NewRateLimit(cfg RateLimitConfig) *RateLimit {
 	validate.Must(cfg.Validate())
-	r := &RateLimit{cfg, new(pacer)}
-	r.update(cfg)
-	return r
+	return new(quotas).limit(cfg, defaultTimeout)
 }
 
-func (p *pacer) update(cfg RateLimitConfig) {
-	p.mu.Lock()
-	p.settings = cfg.settings()
-	p.mu.Unlock()
-	if cfg.PerSecond > 0 || p.limiter.Load() != nil {
-		p.need().Update(cfg.settings())
+// limit returns a rate limit of new settings around q.
+func (q *quotas) limit(cfg RateLimitConfig, timeout time.Duration) *RateLimit {
+	if cfg.PerSecond > 0 && q.known.Load() == nil {
+		q.known.Store(pace.NewKnown())
 	}
-}
-
-// need returns the limiter, and makes it if there is none yet.
-func (p *pacer) need() *pace.Limiter {
-	if l := p.limiter.Load(); l != nil {
-		return l
+	if known := q.known.Load(); known != nil {
+		// Timers are late by up to some milliseconds, and the default burst makes up for that.
+		known.Set(cfg.PerSecond, cmp.Or(float64(cfg.Burst), 1+math.Floor(cfg.PerSecond/100)))
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.limiter.CompareAndSwap(nil, pace.NewLimiter(p.settings, p.mode.Load() == paceIdle, func(idle bool) {
-		if idle {
-			p.mode.Store(paceIdle)
-		} else {
-			p.mode.Store(paceActive)
-		}
-	}))
-	return p.limiter.Load()
-}
-
-// status may be called on a nil pacer.
-func (p *pacer) status() pace.Status {
-	if p == nil || p.mode.Load() != paceActive {
-		return pace.Status{}
+	if learned := q.learned.Load(); learned != nil && cfg.DisableLearning {
+		learned.Clear()
 	}
-	return p.need().Status()
+	return &RateLimit{cfg, timeout, q}
 }
 
 // Do runs fn once it has a permit, or fails with [ErrRateLimited].
-func (r *RateLimit) Do(ctx context.Context, fn func(context.Context) error) error {
-	return do(ctx, r, fn)
+func (l *RateLimit) Do(ctx context.Context, fn func(context.Context) error) error {
+	return do(ctx, l, fn)
 }
 
-// run skips the gate while there is nothing to wait for, and only looks at the answer.
-func (r *RateLimit) run(ctx context.Context, c call) (trace, error) {
-	if r.mode.Load() == paceActive || r.cfg.Limiter != nil || c.scope.wantsRoute {
-		t, err := pass(ctx, c, r)
-		r.announce(ctx, c)
-		return t, err
+func (l *RateLimit) self() (Policy, *reporter) { return l, nil }
+
+func (l *RateLimit) run(ctx context.Context, c *call) *result {
+	if c.needsRunner() || l.cfg.PerSecond > 0 || l.cfg.Limiter != nil || !l.learned.Load().Idle() {
+		return pass(ctx, c, l)
 	}
-	t, err := c.next(ctx)
-	if err != nil || r.mode.Load() != paceIdle || c.scope.hold.hasQuota() {
-		r.learn(ctx, pace.Permit{}, err)
-	}
-	return t, err
+	r := c.next(ctx)
+	l.settle(ctx, c, ratePermit{}, r)
+	return r
 }
 
-// announce reports a learned pace that has started or ended.
-func (r *RateLimit) announce(ctx context.Context, c call) {
-	if r.mode.Load() != paceActive {
-		return
-	}
-	if perSecond, changed := r.need().News(); changed {
-		c.reporter().emit(ctx, Event{Kind: EventPaceChange, Pace: perSecond})
-	}
+// A ratePermit is the zero value if there was no quota to keep to.
+type ratePermit struct {
+	quota  *pace.Quota
+	sentAt time.Time
 }
 
-func (r *RateLimit) admit(ctx context.Context, a attempt) (permit pace.Permit, result admission) {
+func (l *RateLimit) admit(ctx context.Context, c *call) (p ratePermit, _ *admission) {
+	if table := l.learned.Load(); !table.Idle() {
+		p.quota = table.Find(c.quota.String(), false)
+	}
+	if p.quota == nil && l.cfg.PerSecond == 0 && l.cfg.Limiter == nil {
+		return p, nil
+	}
 	if err := ctx.Err(); err != nil {
-		return permit, admission{refusal: &Error{Reason: err}} // It must not cost a permit.
+		return p, c.admit(admission{refusal: &Error{Reason: err}}) // It must not cost a permit.
 	}
-	if r.mode.Load() == paceActive {
-		if permit, result = r.admitAtPace(ctx, a); result.refusal != nil {
-			return permit, result
-		}
+	before := c.waited
+	refusal := l.admitLearned(ctx, c, p.quota)
+	if refusal == nil {
+		refusal = l.admitKnown(ctx, c, c.waited-before)
 	}
-	if r.cfg.Limiter == nil || r.cfg.Limiter.Allow() {
-		return permit, result
+	if refusal == nil && l.cfg.Limiter != nil && !l.cfg.Limiter.Allow() {
+		refusal = c.wait(ctx, ErrRateLimited, l.cfg.MaxWait-(c.waited-before), l.cfg.Limiter.Wait)
 	}
-	waited, ok := a.wait(ctx, a.mayWait(ctx, r.cfg.MaxWait-result.waited), func(ctx context.Context) bool {
-		return r.cfg.Limiter.Wait(ctx) == nil
-	})
-	if result.waited += waited; !ok {
-		result.refusal = &Error{Reason: ErrRateLimited, Err: ctx.Err()}
-		r.learn(ctx, permit, errAbandoned)
+	p.sentAt = time.Now()
+	if refusal == nil && c.waited == before {
+		return p, nil
 	}
-	return permit, result
+	return p, c.admit(admission{refusal: refusal, queue: ErrRateLimited})
 }
 
-func (r *RateLimit) admitAtPace(ctx context.Context, a attempt) (pace.Permit, admission) {
-	l := r.need()
-	permit, ok, delay, latency := l.TryAcquire(a.repeat)
+func (l *RateLimit) admitLearned(ctx context.Context, c *call, q *pace.Quota) *Error {
+	if q == nil {
+		return nil
+	}
+	delay, ok := q.TryAcquire(pace.Attempt{Patient: c.caller.patient, Repeat: c.repeat})
 	if ok {
-		return permit, admission{}
+		return nil
 	}
-	limit, status := r.cfg.MaxWait, l.Status()
-	if limit == 0 {
-		spare := timeLeft(ctx) - 2*latency
-		if status.Tentative {
-			spare /= 2 // It will go in any case, and may be slower than the mean.
-		}
-		limit = min(r.cfg.settings().MaxWait-a.waited, spare)
-	}
-	// An answer may lift a pause at any time, so a patient call waits in any case.
-	if limit = a.mayWait(ctx, limit); limit < delay && !a.patient {
-		limit = 0
-	}
-	class := a.class()
-	if a.repeat && !a.patient && class.Priority < math.MaxInt8 && status.RetriesHelp {
-		class.Priority++ // It has waited its turn once, and cannot afford to again.
-	}
-	var detail error
-	waited, ok := a.wait(ctx, limit, func(ctx context.Context) bool {
-		if permit, ok = l.Acquire(ctx, class, a.repeat); !ok && a.patient && ctx.Err() == nil {
-			detail = errTooManyWaiting
-		}
-		return ok
+	refusal := c.wait(ctx, ErrRateLimited, l.mayWait(ctx, delay, 0, 0), func(ctx context.Context) error {
+		return q.Wait(ctx, c.class())
 	})
-	if !ok && !a.repeat && !a.hedge && !a.patient && ended(ctx) == nil {
-		permit, ok = l.Insist() // With no pace, it might have succeeded.
+	if refusal != nil {
+		refusal.RetryAfter = q.RetryAfter()
 	}
-	if !ok {
-		refusal := &Error{Reason: ErrRateLimited, Err: cmp.Or(detail, ended(ctx)), RetryAfter: l.Status().RetryAfter}
-		return permit, admission{refusal: refusal, waited: waited}
-	}
-	return permit, admission{waited: waited}
+	return refusal
 }
 
-func (r *RateLimit) settle(ctx context.Context, permit pace.Permit, o outcome) lease {
-	r.learn(ctx, permit, o.err)
-	return nil
-}
-
-// learn passes on how an attempt ended. A failure says nothing of the quota. The
-// permit is zero if the attempt went while there was nothing to wait for.
-func (r *RateLimit) learn(ctx context.Context, permit pace.Permit, err error) {
-	v, quota := VerdictOf(err), scopeOf(ctx).hold.takeQuota()
-	learning, held := !r.cfg.DisableLearning, permit != pace.Permit{}
-	switch {
-	case v.Throttled && (held || learning):
-		r.need().Throttled(permit, v.RetryAfter)
-	case v.Outcome != Success && !held:
-		return
-	case v.NotSent && held, errors.Is(err, errAbandoned):
-		r.need().Unsent(permit)
-	case v.Outcome != Success:
-		r.need().Unanswered(permit)
-	case held, learning && (quota != pace.Quota{} || r.mode.Load() == paceActive):
-		r.need().Accepted(permit, quota)
+func (l *RateLimit) admitKnown(ctx context.Context, c *call, waited time.Duration) *Error {
+	if l.cfg.PerSecond == 0 {
+		return nil
 	}
-	r.mode.CompareAndSwap(paceUnused, paceIdle)
+	known := l.known.Load()
+	delay, ok := known.TryAcquire()
+	if ok {
+		return nil
+	}
+	refusal := c.wait(ctx, ErrRateLimited, l.mayWait(ctx, delay, waited, c.waited), func(ctx context.Context) error {
+		return known.Wait(ctx, c.class(), cmp.Or(l.cfg.MaxWait, l.timeout))
+	})
+	if refusal != nil {
+		refusal.RetryAfter = known.RetryAfter()
+	}
+	return refusal
 }
 
-func (*RateLimit) queueName() string  { return label(ErrRateLimited) }
-func (*RateLimit) observesOnly() bool { return false }
-
-func (r *RateLimit) describe(s *Stats) {
-	status := r.status()
-	s.Pace, s.Waiting = cmp.Or(status.PerSecond, s.Pace), s.Waiting+status.Waiting
+// mayWait returns how long an ordinary attempt may wait, or 0 if that is less than delay.
+// What it has waited here counts against MaxWait, and what the call has against the default.
+func (l *RateLimit) mayWait(ctx context.Context, delay, attemptWaited, callWaited time.Duration) time.Duration {
+	limit := l.cfg.MaxWait - attemptWaited
+	if l.cfg.MaxWait == 0 {
+		limit = min(l.timeout-callWaited, timeLeft(ctx)-2*time.Duration(l.latency.Load()))
+	}
+	if limit < delay {
+		return 0
+	}
+	return limit
 }
 
-// ReportQuota is for adapters. It passes on what a successful answer says of the
-// dependency's quota: that remaining more requests will be accepted until reset has
-// passed. ctx is the context that [Open] or [Hedge] gave to fn, which must not have
-// returned yet. With any other context, or a reset of 0 or less, it does nothing.
-//
-// The [RateLimit] then holds calls back once those requests have been sent. It does
-// so only while all answers tell of one count that runs down, so report every count
-// and not only 0: one account's quota must not stall the rest.
-func ReportQuota(ctx context.Context, remaining int, reset time.Duration) {
-	if h := scopeOf(ctx).hold; h != nil && reset > 0 {
-		h.quota.Store(&pace.Quota{Remaining: int64(remaining), Reset: reset})
+func (l *RateLimit) settle(ctx context.Context, c *call, p ratePermit, r *result) lease {
+	if r.Outcome == Success && !p.sentAt.IsZero() {
+		took, mean := int64(time.Since(p.sentAt)-r.waited), l.latency.Load()
+		l.latency.Store(cmp.Or(mean, took) + (took-cmp.Or(mean, took))/8)
+	}
+	if throttled := r.Throttled && !r.isolated && !l.cfg.DisableLearning; throttled || !l.learned.Load().Idle() {
+		l.learn(ctx, c, p, r, throttled)
+	}
+	return lease{}
+}
+
+// learn tells the attempt's quota how it ended, and adds the quota's advice to r.
+func (l *RateLimit) learn(ctx context.Context, c *call, p ratePermit, r *result, throttled bool) {
+	if l.learned.Load() == nil {
+		l.learned.CompareAndSwap(nil, pace.NewTable())
+	}
+	table, attempt := l.learned.Load(), pace.Attempt{Patient: c.caller.patient, Repeat: c.repeat}
+	if throttled || p.quota == nil {
+		p.quota = table.Find(c.quota.String(), throttled)
+	}
+	if throttled {
+		advice := p.quota.Throttled(attempt, r.RetryAfter)
+		r.freeRetry, r.contended, r.wastedRetry = advice.Free, advice.Persists, advice.Wasted
+	} else if p.quota != nil {
+		p.quota.Answered(attempt, p.sentAt, r.Outcome == Success)
+	}
+	if table.News() {
+		c.reporter.emit(ctx, Event{Kind: EventPaceChange, Pace: table.Status().PerSecond})
 	}
 }
 
-func (h *hold) hasQuota() bool { return h != nil && h.quota.Load() != nil }
-
-func (h *hold) takeQuota() pace.Quota {
-	if h.hasQuota() {
-		if q := h.quota.Swap(nil); q != nil {
-			return *q
-		}
+// status returns the slowest rate, the longest pause, and how many calls wait.
+func (q *quotas) status() pace.Status {
+	s := q.learned.Load().Status()
+	if known := q.known.Load(); known != nil {
+		k := known.Status()
+		s.PerSecond, s.Waiting = pace.Slower(s.PerSecond, k.PerSecond), s.Waiting+k.Waiting
 	}
-	return pace.Quota{}
+	return s
 }

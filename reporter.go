@@ -16,6 +16,7 @@ type ledger struct {
 	observers  atomic.Pointer[[]Observer] // nil if there are none
 	events     [eventKinds]atomic.Uint64
 	failures   atomic.Uint64
+	saved      atomic.Uint64
 
 	mu               sync.Mutex
 	ofConfig, others []Observer
@@ -71,6 +72,7 @@ func (l *ledger) stats() Stats {
 		StateChanges:    l.events[EventStateChange].Load(),
 		Fallbacks:       l.events[EventFallback].Load(),
 		Hedges:          l.events[EventHedge].Load(),
+		Saved:           l.saved.Load(),
 		BudgetLeft:      -1,
 	}
 }
@@ -110,27 +112,19 @@ func (r *reporter) start() time.Time {
 }
 
 // end reports a call or an attempt.
-func (r *reporter) end(ctx context.Context, kind EventKind, attempt int, start time.Time, err error) {
-	if start.IsZero() {
-		r.events[kind].Add(1)
-		return
+func (r *reporter) end(ctx context.Context, kind EventKind, start time.Time, c *call) {
+	res := &c.result
+	e := Event{Kind: kind, Duration: time.Since(start), Priority: c.caller.priority, Outcome: res.outcome(), Reason: label(res.err), Err: res.err}
+	if kind == EventAttempt {
+		e.Attempt, e.Endpoint = c.retries+1, c.endpoint.address()
+	} else {
+		e.Saved = res.saved
 	}
-	s := scopeOf(ctx)
-	r.emit(ctx, Event{
-		Kind:     kind,
-		Endpoint: s.visit.address(),
-		Attempt:  attempt,
-		Duration: time.Since(start),
-		Outcome:  judge(ctx, err, 0, 0),
-		Reason:   label(err),
-		Priority: s.priority,
-		Err:      err,
-	})
+	r.emit(ctx, e)
 }
 
-func (*reporter) lease() {}
-
-func (r *reporter) resultEnded(ctx context.Context, err error) {
+// ResultEnded implements listener.
+func (r *reporter) ResultEnded(ctx context.Context, err error) {
 	if err == nil {
 		return
 	}
@@ -143,59 +137,55 @@ func (r *reporter) resultEnded(ctx context.Context, err error) {
 // callEdge is a dependency's outermost layer.
 type callEdge struct{}
 
-func (callEdge) run(ctx context.Context, c call) (trace, error) {
-	r := c.at.reporter
-	start := r.start()
-	t, err := c.next(ctx)
-	if err != nil && judge(ctx, err, 0, 0) == Failure {
-		r.failures.Add(1)
-	} else if c.lasting() {
-		c.scope.hold.keep(r)
+func (callEdge) run(ctx context.Context, c *call) *result {
+	to := c.reporter
+	start := to.start()
+	r := c.next(ctx)
+	switch {
+	case r.outcome() == Failure:
+		to.failures.Add(1)
+	case r.saved:
+		to.saved.Add(1)
 	}
-	r.end(ctx, EventCall, 0, start, err)
-	return t, err
+	if r.lasting {
+		c.hold.keep(lease{listener: to})
+	}
+	if start.IsZero() {
+		to.events[EventCall].Add(1)
+	} else {
+		to.end(ctx, EventCall, start, c)
+	}
+	return r
 }
 
-// attemptEdge is a dependency's innermost layer. It is on the route, so that
-// hedges are counted and classified too.
+// attemptEdge is a dependency's innermost layer.
 type attemptEdge struct {
 	classify func(error) error
 }
 
-func (a attemptEdge) run(ctx context.Context, c call) (trace, error) {
+func (a *attemptEdge) run(ctx context.Context, c *call) *result {
 	if err := ctx.Err(); err != nil {
-		return trace{}, c.refuse(ctx, &Error{Reason: err}) // It is no attempt.
+		return c.refuse(ctx, &Error{Reason: err}) // It is no attempt.
 	}
-	if c.scope.wantsRoute {
-		c.route = c.passing(a)
+	to, outer := c.reporter, c.classify
+	start := to.start()
+	c.classifyFirst(a.classify)
+	r := c.nextPast(ctx, a, false)
+	c.classify = outer
+	switch {
+	case r.raced:
+		return r
+	case start.IsZero():
+		to.events[EventAttempt].Add(1)
+	default:
+		to.end(ctx, EventAttempt, start, c)
 	}
-	r := c.at.reporter
-	start := r.start()
-	t, err := c.next(ctx)
-	if err != nil && a.classify != nil {
-		switch classified := a.classify(err); {
-		case classified == nil:
-		case NotSent(err):
-			err = classified
-		default:
-			// Classify may have marked the error of a nested call as not sent.
-			err = c.vet(ctx, classified)
-		}
+	if r.Throttled {
+		to.throttled(ctx, c)
 	}
-	r.end(ctx, EventAttempt, c.scope.retries+1, start, err)
-	if err != nil {
-		if v := VerdictOf(err); v.Throttled {
-			r.emit(ctx, Event{Kind: EventThrottled, Attempt: c.scope.retries + 1, Duration: v.RetryAfter, Priority: c.scope.priority, Err: err})
-		}
-	}
-	return t, err
+	return r
 }
 
-func (a attemptEdge) interpret(err error) error {
-	if a.classify != nil {
-		if classified := a.classify(err); classified != nil {
-			return classified
-		}
-	}
-	return err
+func (r *reporter) throttled(ctx context.Context, c *call) {
+	r.emit(ctx, Event{Kind: EventThrottled, Attempt: c.retries + 1, Duration: c.result.RetryAfter, Priority: c.caller.priority, Err: c.result.err})
 }

@@ -1,7 +1,6 @@
 package brace
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -9,27 +8,28 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/brace-go/brace/internal/random"
 	"github.com/brace-go/brace/internal/validate"
 )
 
-// Retry runs fn again when it fails, so fn must be safe to repeat: give the
-// call an idempotency key, or use [AtMostOnce].
+// Retry runs fn again when it fails. Used by itself, it takes your word that fn is
+// safe to repeat, unless the call is [AtMostOnce]. In [New], it repeats a call after a
+// timeout or a broken connection only if that is known to be safe: see [Idempotent].
 //
 // It does not retry a refusal, nor an error that another Retry gave up on, so
 // nested retries do not multiply. It never starts a pause that would outlast
 // the deadline. A pause that the dependency asked for is kept, plus up to a quarter
 // more, so that its clients do not come back together.
 type Retry struct {
-	cfg   atomic.Pointer[RetryConfig]
-	pulse pulse
-	room  waitingRoom
+	settings atomic.Pointer[retrySettings]
+	patient  patientCalls
 }
 
 // NewRetry returns a retry policy. It panics if cfg is not valid.
 func NewRetry(cfg RetryConfig) *Retry {
 	validate.Must(cfg.Validate())
 	r := new(Retry)
-	r.cfg.Store(cfg.withDefaults())
+	r.settings.Store(cfg.settings())
 	return r
 }
 
@@ -39,166 +39,115 @@ func (r *Retry) Do(ctx context.Context, fn func(context.Context) error) error {
 	return do(ctx, r, fn)
 }
 
-func (r *Retry) run(ctx context.Context, c call) (trace, error) {
-	cfg := r.cfg.Load()
-	if cfg.Disabled {
+func (r *Retry) self() (Policy, *reporter) { return r, nil }
+
+func (r *Retry) run(ctx context.Context, c *call) *result {
+	if r.settings.Load().Disabled {
 		return c.next(ctx)
 	}
-	if c.scope.retries > 0 { // They are those of a Retry further out.
-		ctx, c = c.in(c.scope.under(ctx))
-		c.scope.retries = 0
+	retries, repeat := c.retries, c.repeat // These may be those of a Retry further out.
+	c.retrying, c.retries = true, 0
+	res := r.attempt(ctx, c)
+	if res.err != nil {
+		res = r.retry(ctx, c, res)
 	}
-	began := r.pulse.read()
-	t, err := c.next(ctx)
-	if err != nil {
-		return r.retry(ctx, c, began, t, err)
+	c.retries, c.repeat = retries, repeat
+	return res
+}
+
+// attempt runs the inner layers once. A proper answer earns budget.
+func (r *Retry) attempt(ctx context.Context, c *call) *result {
+	began := r.patient.clock()
+	res := c.next(ctx)
+	if res.settled() {
+		r.settings.Load().Budget.earn()
+		r.patient.answered(began)
 	}
-	r.answered(cfg, began)
-	return t, nil
+	return res
 }
 
 // retry is the loop that follows a first attempt's error.
-func (r *Retry) retry(ctx context.Context, c call, began reading, t trace, err error) (trace, error) {
-	h := history{trace: t}
-	for err != nil {
-		cfg := r.cfg.Load()
-		if h.add(ctx, err).settled() {
-			r.answered(cfg, began)
-		}
-		pause, stop := r.plan(ctx, c, cfg, &h, began.answered)
+func (r *Retry) retry(ctx context.Context, c *call, res *result) *result {
+	h, limits := history{}, r.limitsOf(c)
+	for res.err != nil {
+		s := r.settings.Load()
+		h.add(ctx, *res)
+		pause, stop := h.plan(ctx, c, s, limits)
 		if stop == nil {
-			c.reporter().emit(ctx, Event{Kind: EventRetry, Attempt: h.tries, Duration: pause, Reason: label(err), Err: err})
-			stop = r.pause(ctx, c, &h, pause)
+			c.reporter.emit(ctx, Event{Kind: EventRetry, Attempt: h.tries, Duration: pause, Reason: label(res.err), Err: res.err})
+			stop = limits.pause(ctx, s, pause)
 		}
 		if stop != nil {
-			return h.trace, h.giveUp(ctx, c, stop)
+			return h.giveUp(ctx, c, s, stop)
 		}
-		began = r.pulse.read()
-		err = h.attempt(ctx, c)
+		c.retries, c.repeat = h.tries, c.repeat || h.attempts > 0
+		res = r.attempt(ctx, c)
 	}
-	r.answered(r.cfg.Load(), began)
-	return h.trace, nil
+	if limits.paid() {
+		r.settings.Load().Budget.refund()
+	}
+	res.waited, res.saved = res.waited+h.waited, true
+	return res
 }
 
-// answered records that the dependency gave an attempt a proper answer.
-func (r *Retry) answered(cfg *RetryConfig, began reading) {
-	cfg.Budget.earn()
-	r.pulse.succeed(began.failures)
+// retryLimits say how long one call keeps trying. A [Patient] call has its own kind.
+type retryLimits interface {
+	// count takes in a failed try, and reports whether another is allowed.
+	count(s *retrySettings, res result) bool
+	// longestPause returns how long the call can pause, and how long if it is asked to.
+	longestPause(ctx context.Context, s *retrySettings) (left, asked time.Duration)
+	// pay takes the retry out of the budget, unless it is free, and reports whether it may go ahead.
+	pay(s *retrySettings, res result) bool
+	// pause waits for d, and for whatever else the retry needs.
+	pause(ctx context.Context, s *retrySettings, d time.Duration) (stop error)
+	// paid reports whether the latest retry cost budget.
+	paid() bool
 }
 
-// plan returns the pause before the next attempt, or the reason to make none.
-// The budget comes last, so that it pays only for retries that will happen.
-func (r *Retry) plan(ctx context.Context, c call, cfg *RetryConfig, h *history, answered uint64) (pause time.Duration, stop error) {
-	v, patient := h.verdict, c.scope.patient
-	switch {
-	case v.Refused() && (!cfg.Persistent || v.Retry == NotRetryable):
-		return 0, h.err
-	case h.ended != nil && !v.settled():
-		return 0, h.ended
-	case v.GaveUp && !cfg.Persistent && !v.settled():
-		return 0, errAlreadyRetried
-	case cfg.Disabled: // An update has come since the call began.
-		return 0, ErrRetriesExhausted
-	case v.Retry == NotRetryable, c.scope.atMostOnce && !v.NotSent, !cfg.wants(h.err, v):
-		return 0, ErrNotRetryable
-	case patient && (v.Throttled || c.scope.itinerary.awaitsEndpoints()): // It costs no attempt.
-	case patient && v.Outcome == Failure:
-		if h.patient.exhausted(&r.pulse, answered, cfg.MaxAttempts) {
-			return 0, ErrRetriesExhausted
-		}
-	default:
-		if h.spent++; h.spent+h.patient.counted >= cfg.attemptsFor(v) {
-			return 0, ErrRetriesExhausted
-		}
+func (r *Retry) limitsOf(c *call) retryLimits {
+	if c.caller.patient {
+		return r.patient.limitsOf(c)
 	}
-
-	if h.delays == nil {
-		h.delays = cfg.newBackOff()
-	}
-	pause, asked, left := h.delays.NextBackOff(), v.RetryAfter, timeLeft(ctx)
-	if patient {
-		left = c.scope.patience(ctx)
-	}
-	switch {
-	case pause == backoff.Stop:
-		return 0, ErrRetriesExhausted
-	case left != forever && max(pause, asked) >= left:
-		return 0, ErrNoTimeLeft
-	case asked > cfg.MaxRetryAfter && !patient:
-		return 0, ErrPauseTooLong
-	}
-	free := c.scope.itinerary.failsOver() || lostRace(h.err, v) || v.Throttled && (patient || cfg.pacer.status().InCharge)
-	if h.unpaid = !free && !cfg.Budget.spend(); h.unpaid && !patient {
-		return 0, ErrBudgetExhausted
-	}
-	if asked == 0 && v.Throttled && cfg.defaultDelays && (patient || h.tries > 1) {
-		// Quotas are mostly counted by the second, so sooner would be in vain.
-		pause = max(pause, min(between(time.Second, 3*time.Second/2), left/2))
-	}
-	if asked > 0 {
-		// Every client was told the same pause, so they come back spread out after it.
-		pause = max(pause, asked+between(0, min(asked/4, (left-asked)/2)))
-	}
-	return pause, nil
+	return new(ordinaryLimits)
 }
 
-// pause sleeps, and then has a patient call wait for the budget that it lacked.
-// The budget guards against an outage, so it is waived once the dependency answers
-// again, or a breaker is ready to find out with a probe. The waiting rooms keep those
-// retries from coming all at once.
-func (r *Retry) pause(ctx context.Context, c call, h *history, d time.Duration) (stop error) {
-	if err := sleep(ctx, d); err != nil || !h.unpaid {
-		return err
-	}
-	a, failure := attempt{c.scope, c.route}, r.pulse.fail()
-	_, paid := a.wait(ctx, a.mayWait(ctx, 0), func(ctx context.Context) bool {
-		stop = r.room.wait(ctx, a.class(), func() bool {
-			return r.pulse.answeredSince(failure) || c.meetsProbingGate(ctx) || r.cfg.Load().Budget.spend()
-		})
-		return stop == nil
-	})
-	switch {
-	case paid:
-		return nil
-	case errors.Is(stop, errTooManyWaiting):
-		return errors.Join(ErrBudgetExhausted, stop)
-	case ctx.Err() != nil:
-		return ctx.Err()
-	default:
-		return ErrBudgetExhausted
-	}
+type ordinaryLimits struct {
+	tries int
+	spent bool
 }
 
-func (r *Retry) describe(s *Stats) {
-	s.Waiting += r.room.waiting()
-	if cfg := r.cfg.Load(); !cfg.Disabled {
-		s.BudgetLeft = cfg.Budget.Left()
+func (l *ordinaryLimits) count(s *retrySettings, res result) bool {
+	l.tries++
+	if res.contended {
+		return l.tries < s.contendedAttempts
 	}
+	return l.tries < s.MaxAttempts
 }
 
-// unrepeatable rules out a retry of an attempt that may have been sent.
-func unrepeatable(err error) error {
-	v := VerdictOf(err)
-	if v.NotSent || v.settled() || v.Retry == NotRetryable {
-		return err
-	}
-	v.Retry = NotRetryable
-	return Mark(err, v)
+func (*ordinaryLimits) longestPause(ctx context.Context, s *retrySettings) (left, asked time.Duration) {
+	return timeLeft(ctx), s.MaxRetryAfter
 }
+
+func (l *ordinaryLimits) pay(s *retrySettings, res result) bool {
+	free := res.freeRetry && (!res.Throttled || res.isolated || !s.chosenBudget)
+	l.spent = !free && !res.wastedRetry && s.Budget.spend()
+	return free || l.spent
+}
+
+func (*ordinaryLimits) pause(ctx context.Context, _ *retrySettings, d time.Duration) error {
+	return sleep(ctx, d)
+}
+
+func (l *ordinaryLimits) paid() bool { return l.spent }
 
 // history is what one call's tries add up to. A try that an inner layer refused
 // is no attempt.
 type history struct {
-	tries   int
-	err     error   // from the last try
-	verdict Verdict // of err
-	ended   error   // why the context ended during that try, if it did
-	trace   trace   // of all the tries
-
-	delays  backoff.BackOff
-	spent   int // the tries that count towards MaxAttempts, beside patient's
-	patient patientAttempts
-	unpaid  bool // The budget has not paid for the next try.
+	tries  int
+	last   result
+	ended  error // why the context ended during the last try, if it did
+	waited time.Duration
+	delays backoff.BackOff
 
 	attempts int
 	cause    error   // from the last attempt
@@ -207,67 +156,123 @@ type history struct {
 	sent     bool    // Some attempt may have reached the dependency.
 }
 
-// attempt runs the inner layers again, in a scope that knows of the earlier tries.
-func (h *history) attempt(ctx context.Context, c call) error {
-	ctx, c = c.in(c.scope.under(ctx))
-	s := c.scope
-	s.retries, s.repeat, s.waited = h.tries, s.repeat || h.attempts > 0, s.waited+h.trace.waited
-	s.sharedKey = cmp.Or(s.sharedKey, h.trace.key)
-	t, err := c.next(ctx)
-	t.waited, t.key = t.waited+h.trace.waited, cmp.Or(h.trace.key, t.key)
-	h.trace = t
-	return err
-}
-
-func (h *history) add(ctx context.Context, err error) Verdict {
+func (h *history) add(ctx context.Context, res result) {
 	h.tries++
-	h.err, h.verdict, h.ended = err, VerdictOf(err), ended(ctx)
-	if h.verdict.Refused() {
-		return h.verdict
+	h.last, h.ended, h.waited = res, ended(ctx), h.waited+res.waited
+	if res.Refused() {
+		return
 	}
-	h.attempts += attemptsOf(err)
-	h.cause = err
-	h.sent = h.sent || !h.verdict.NotSent
-	if h.ended == nil || h.verdict.Outcome == Success {
-		h.outcome, h.judged = h.verdict.Outcome, true
+	h.attempts += attemptsOf(res.err)
+	h.cause, h.sent = res.err, h.sent || !res.NotSent
+	if h.ended == nil || res.Outcome == Success {
+		h.outcome, h.judged = res.Outcome, true
 	}
-	return h.verdict
 }
 
-// giveUp returns the error for a call that stops for the given reason.
-func (h *history) giveUp(ctx context.Context, c call, stop error) error {
-	v := h.verdict
-	if v.GaveUp {
-		c.scope.watch.noteGiveUp() // Classify may have said so, after the error was vetted.
+// plan returns the pause before the next try, or the reason to make none.
+// The budget comes last, so that it pays only for retries that will happen.
+func (h *history) plan(ctx context.Context, c *call, s *retrySettings, limits retryLimits) (pause time.Duration, stop error) {
+	if stop := h.ruledOut(c, s); stop != nil {
+		return 0, stop
 	}
-	if v.Refused() && h.cause == nil && errors.Is(stop, h.err) {
-		return h.err // Nothing ran, and the refusal says it all.
+	if s.Disabled || !limits.count(s, h.last) { // An update may have disabled it during the call.
+		return 0, ErrRetriesExhausted
 	}
-	if !v.settled() {
-		c.reporter().emit(ctx, Event{Kind: EventRetryWithheld, Attempt: h.tries, Reason: label(stop), Err: h.err})
+	if h.delays == nil {
+		h.delays = s.newBackOff()
 	}
-	unsafe := c.scope.atMostOnce && h.sent && !v.settled()
-	declined := errors.Is(stop, ErrNotRetryable)
-	if h.tries == 1 && !unsafe && (declined || errors.Is(h.err, stop)) {
-		return h.err // Retry did nothing, and has nothing to add.
+	pause, asked := h.delays.NextBackOff(), h.last.RetryAfter
+	left, longestAsked := limits.longestPause(ctx, s)
+	switch {
+	case pause == backoff.Stop:
+		return 0, ErrRetriesExhausted
+	case left != forever && max(pause, asked) >= left:
+		return 0, ErrNoTimeLeft
+	case asked > longestAsked:
+		return 0, ErrPauseTooLong
+	case !limits.pay(s, h.last):
+		return 0, ErrBudgetExhausted
+	}
+	return max(pause, h.leastPause(s, left)), nil
+}
+
+// ruledOut returns why the last try must not be repeated, whatever the limits, or nil.
+func (h *history) ruledOut(c *call, s *retrySettings) error {
+	switch last := h.last; {
+	case last.Refused() && (!s.Persistent || last.Retry == NotRetryable):
+		return last.err
+	case last.settled():
+	case h.ended != nil:
+		return h.ended
+	case last.GaveUp && !s.Persistent:
+		return errAlreadyRetried
+	}
+	switch last := h.last; {
+	case last.Retry == NotRetryable, c.caller.atMostOnce && !last.NotSent, !s.wants(last.err, last.Verdict):
+		return ErrNotRetryable
+	case h.unknown(s):
+		return ErrOutcomeUnknown
+	default:
+		return nil
+	}
+}
+
+// unknown reports whether a repeat could make the last attempt take effect twice.
+func (h *history) unknown(s *retrySettings) bool {
+	return h.last.unknown && s.guardsWrites && s.RetryIf == nil
+}
+
+// leastPause is what the dependency has asked for, if the call has left until its deadline.
+func (h *history) leastPause(s *retrySettings, left time.Duration) time.Duration {
+	asked := h.last.RetryAfter
+	// Every client was told the same pause, so they come back spread out after it.
+	pause := asked + random.Between(0, min(asked/4, (left-asked)/2))
+	// Most quotas are counted by the second. That is the best guess if no pause was named,
+	// or a shorter one has not helped.
+	if h.last.Throttled && !h.last.isolated && s.defaultDelays && (asked == 0 || (asked < time.Second && h.tries > 1)) {
+		return max(pause, min(random.Between(time.Second, 3*time.Second/2), left/2))
+	}
+	return pause
+}
+
+// giveUp returns the result of a call that stops for the given reason.
+func (h *history) giveUp(ctx context.Context, c *call, s *retrySettings, stop error) *result {
+	res := c.ends(&h.last)
+	res.waited = h.waited
+	if res.Refused() && h.cause == nil && errors.Is(stop, res.err) {
+		return res // Nothing ran, and the refusal says it all.
+	}
+	if !res.settled() {
+		c.reporter.emit(ctx, Event{Kind: EventRetryWithheld, Attempt: h.tries, Reason: label(stop), Err: res.err})
+	}
+	unsafe := (c.caller.atMostOnce && h.sent && !res.settled()) || stop == ErrOutcomeUnknown //nolint:errorlint // It is never wrapped here.
+	if h.tries == 1 && !unsafe && (errors.Is(stop, ErrNotRetryable) || errors.Is(res.err, stop)) {
+		return res // Retry did nothing, and has nothing to add.
 	}
 
-	e := &Error{Dependency: c.reporter().name(), Reason: stop, Err: h.err, Attempts: h.attempts, RetryAfter: v.RetryAfter}
-	if v.Refused() && h.cause != nil {
+	e := h.explain(c, stop)
+	res.NotSent = !h.sent
+	if h.judged {
+		res.Outcome, res.GaveUp = h.outcome, !h.last.settled()
+	}
+	if unsafe || h.unknown(s) {
+		res.Retry = NotRetryable
+	}
+	if res.GaveUp {
+		c.caller.watch.noteGiveUp()
+	}
+	res.err = e.judge(res.Verdict)
+	return res
+}
+
+// explain names the reason, and the last error that the dependency had a part in.
+func (h *history) explain(c *call, stop error) *Error {
+	e := &Error{Dependency: c.reporter.name(), Reason: stop, Err: h.last.err, Attempts: h.attempts, RetryAfter: h.last.RetryAfter}
+	if h.last.Refused() && h.cause != nil {
 		e.Err = h.cause
 		if refusal := ours(stop); refusal != nil && refusal.Err == nil {
 			e.Reason = refusal.Reason
 		}
 	}
-	v.NotSent = !h.sent
-	if h.judged {
-		v.Outcome, v.GaveUp = h.outcome, !v.settled()
-	}
-	if unsafe {
-		v.Retry = NotRetryable
-	}
-	if v.GaveUp {
-		c.scope.watch.noteGiveUp()
-	}
-	return e.judge(v)
+	return e
 }

@@ -13,12 +13,11 @@ import (
 // RetryConfig configures a [Retry].
 type RetryConfig struct {
 	// MaxAttempts counts the first attempt too. Default 3, or 10 after a
-	// [Verdict.Conflict]. With the default budget of [New] it is also 10 for a call
-	// that is throttled while the [RateLimit] finds that retries get through.
+	// [Verdict.Conflict], or for a call that is throttled while a [RateLimit] finds
+	// that the others take turns at its quota.
 	MaxAttempts int `json:"max_attempts" yaml:"max_attempts"`
 	// BaseDelay is where the backoff starts. Default 100 ms. With no delay set, a
-	// call that is throttled again, or is [Patient], pauses for 1 to 1.5 s if it
-	// was asked for no pause.
+	// throttled call that was asked for no pause pauses for 1 to 1.5 s.
 	BaseDelay time.Duration `json:"base_delay" yaml:"base_delay"`
 	// MaxDelay is where it stops growing. Default 5 s.
 	MaxDelay time.Duration `json:"max_delay" yaml:"max_delay"`
@@ -32,21 +31,18 @@ type RetryConfig struct {
 	MaxRetryAfter time.Duration `json:"max_retry_after" yaml:"max_retry_after"`
 	// RetryIf picks the errors to retry, among those not marked [NotRetryable].
 	// Default: all but unknown hosts, bad certificates and the answers that brace
-	// recognises, such as sql.ErrNoRows. See [IsTransient].
+	// recognises, such as sql.ErrNoRows. If set, it also decides after an unknown
+	// outcome. See [IsTransient].
 	RetryIf func(error) bool `json:"-" yaml:"-"`
 	// Budget limits retries across calls. Default: one of its own, which in [New]
 	// [Config.RetryBudget] configures. With neither set, the retry of a throttled
-	// attempt costs nothing there while the [RateLimit] slows calls down instead.
+	// attempt costs nothing while a [RateLimit] finds that the calls are no excess.
 	Budget *Budget `json:"-" yaml:"-"`
 	// Persistent also retries refusals, and errors that an inner Retry gave up
 	// on. Attempts then multiply, so keep it for a slow loop around a whole job.
 	Persistent bool `json:"persistent" yaml:"persistent"`
 	// Disabled passes every call straight through, as one attempt does.
 	Disabled bool `json:"disabled" yaml:"disabled"`
-
-	conflictAttempts int
-	defaultDelays    bool
-	pacer            *pacer // While it is in charge, it limits throttled retries in place of the default budget.
 }
 
 // Validate reports each field that is out of range.
@@ -61,9 +57,21 @@ func (c RetryConfig) Validate() error {
 	)
 }
 
-func (c RetryConfig) withDefaults() *RetryConfig {
-	c.conflictAttempts = cmp.Or(c.MaxAttempts, 10)
-	c.defaultDelays = c.BaseDelay == 0 && c.MaxDelay == 0 && c.BackOff == nil
+// retrySettings are a valid config with its defaults filled in.
+type retrySettings struct {
+	RetryConfig
+	contendedAttempts int
+	defaultDelays     bool
+	chosenBudget      bool // The user set the budget, so it binds throttled retries too.
+	guardsWrites      bool // An unknown outcome ends the call.
+}
+
+func (c RetryConfig) settings() *retrySettings {
+	s := &retrySettings{
+		contendedAttempts: cmp.Or(c.MaxAttempts, 10),
+		defaultDelays:     c.BaseDelay == 0 && c.MaxDelay == 0 && c.BackOff == nil,
+		chosenBudget:      c.Budget != nil,
+	}
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, 3)
 	c.Disabled = c.Disabled || c.MaxAttempts == 1
 	c.MaxDelay = cmp.Or(c.MaxDelay, max(5*time.Second, c.BaseDelay))
@@ -72,20 +80,14 @@ func (c RetryConfig) withDefaults() *RetryConfig {
 	if c.Budget == nil {
 		c.Budget = NewBudget(BudgetConfig{})
 	}
-	return &c
-}
-
-func (c *RetryConfig) attemptsFor(v Verdict) int {
-	if v.Conflict || v.Throttled && c.pacer.status().RetriesHelp {
-		return c.conflictAttempts
-	}
-	return c.MaxAttempts
+	s.RetryConfig = c
+	return s
 }
 
 // wants reports whether err, whose verdict is v, is of a kind to retry. A mark
 // that calls it an answer is final, but RetryIf decides on one that brace only
 // recognised.
-func (c *RetryConfig) wants(err error, v Verdict) bool {
+func (c *retrySettings) wants(err error, v Verdict) bool {
 	if _, marked := findVerdict(err); v.settled() && (marked || c.RetryIf == nil) {
 		return false
 	}
@@ -95,7 +97,7 @@ func (c *RetryConfig) wants(err error, v Verdict) bool {
 	return v.Retry == Retryable || !neterr.Futile(err)
 }
 
-func (c *RetryConfig) newBackOff() backoff.BackOff {
+func (c *retrySettings) newBackOff() backoff.BackOff {
 	if c.BackOff == nil {
 		return c.Jitter.BackOff(c.BaseDelay, c.MaxDelay)
 	}

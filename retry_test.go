@@ -162,7 +162,7 @@ func TestClientsToldTheSamePauseComeBackSpreadOut(t *testing.T) {
 
 func TestATimeoutThenARefusalMayHaveBeenSent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := newDependency(t, brace.Config{Timeout: time.Second, Breaker: brace.BreakerConfig{ConsecutiveFailures: 1}})
+		d := newDependency(t, brace.Config{Timeout: time.Second, Idempotent: true, Breaker: brace.BreakerConfig{ConsecutiveFailures: 1}})
 		err := d.Do(t.Context(), hang)
 		assert.False(t, brace.NotSent(err))
 		assert.ErrorIs(t, err, brace.ErrTimeout)

@@ -1,8 +1,6 @@
 package brace
 
-import (
-	"time"
-)
+import "time"
 
 // Stats is a snapshot of a [Dependency] or [Group]. Counts run from its creation.
 type Stats struct {
@@ -19,13 +17,15 @@ type Stats struct {
 	StateChanges    uint64 `json:"state_changes"`
 	Fallbacks       uint64 `json:"fallbacks"`
 	Hedges          uint64 `json:"hedges"` // that were sent
+	Saved           uint64 `json:"saved"`  // calls that succeeded through a retry, a hedge or the standby
 
 	State         State         `json:"state"`          // the breaker's; closed if there is none
 	Forced        bool          `json:"forced"`         // an operator set State, or that of a group's member
 	FleetLost     bool          `json:"fleet_lost"`     // the breaker cannot reach its fleet
 	BudgetLeft    int           `json:"budget_left"`    // -1 if no budget limits retries
 	Timeout       time.Duration `json:"timeout"`        // of the next attempt; 0 if there is none
-	Pace          float64       `json:"pace"`           // attempts a second that a known or learned quota allows; 0 if there is none
+	Pace          float64       `json:"pace"`           // attempts a second that a known or learned quota allows, for the slowest; 0 if there is none
+	PausedFor     time.Duration `json:"paused_for"`     // what is left of the longest pause that holds a quota's calls back
 	Waiting       int           `json:"waiting"`        // calls that wait for the pace, or patiently for the breaker or the budget
 	Bulkhead      Usage         `json:"bulkhead"`       // the fixed cap; for a Group, the overall one
 	AdaptiveLimit Usage         `json:"adaptive_limit"` // the adaptive limit
@@ -36,28 +36,9 @@ type Stats struct {
 	OpenMembers int `json:"open_members"` // whose breaker is not closed
 }
 
-// Stats returns the dependency's counts, and the state of its policies. Of two
-// policies of a kind, it shows the outer.
-func (d *Dependency) Stats() Stats {
-	s := d.reporter.stats()
-	d.describe(&s)
-	if d.breaker != nil {
-		s.Waiting += d.breaker.patient.waiting()
-	}
-	return s
-}
-
-// A describer is a layer whose state shows in Stats.
-type describer interface{ describe(s *Stats) }
-
-func (d *Dependency) describe(s *Stats) { d.head.describe(s) }
-
-// describe lets the inner layers speak first, so that the outer have the last word.
-func (l *link) describe(s *Stats) {
-	if inner := l.inner.Load(); inner != nil {
-		inner.describe(s)
-	}
-	if d, ok := l.layer.(describer); ok {
-		d.describe(s)
-	}
+// Usage is how full a [Bulkhead] or an [AdaptiveLimit] is.
+type Usage struct {
+	InUse   int `json:"in_use"`  // calls holding a permit
+	Waiting int `json:"waiting"` // calls in the queue
+	Limit   int `json:"limit"`   // 0 if nothing is being limited
 }

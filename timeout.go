@@ -11,6 +11,8 @@ import (
 	"github.com/brace-go/brace/internal/validate"
 )
 
+const defaultTimeout = 5 * time.Second
+
 // Timeout bounds one attempt. The limit shows in the attempt's ctx.Deadline.
 // It is cooperative: an fn that ignores its context runs on, and Do waits.
 type Timeout struct {
@@ -38,31 +40,33 @@ func (t *Timeout) Do(ctx context.Context, fn func(context.Context) error) error 
 	return do(ctx, t, fn)
 }
 
-func (t *Timeout) run(parent context.Context, c call) (trace, error) {
+func (t *Timeout) self() (Policy, *reporter) { return t, nil }
+
+func (t *Timeout) run(parent context.Context, c *call) *result {
 	limit, start := t.Duration(), time.Now()
 	ctx, cancel := context.WithDeadline(parent, start.Add(limit))
 	defer c.endContext(cancel)
 
-	tr, err := c.next(ctx)
+	r := c.next(ctx)
 	switch {
-	case err == nil || VerdictOf(err).Outcome == Success:
-		if t.adaptive != nil {
-			t.adaptive.answered(time.Since(start))
+	case r.Outcome != Success:
+		r.ranOut(parent)
+		if expiredAlone(ctx, parent) {
+			t.expired(parent, c, r, limit)
 		}
-		return tr, err
-	case !expiredAlone(ctx, parent):
-		return tr, err
+	case t.adaptive != nil:
+		t.adaptive.answered(time.Since(start))
 	}
+	return r
+}
+
+func (t *Timeout) expired(ctx context.Context, c *call, r *result, limit time.Duration) {
 	if t.adaptive != nil {
 		t.adaptive.timedOut(limit)
 	}
-	c.reporter().emit(parent, Event{Kind: EventTimeout, Attempt: c.scope.retries + 1, Duration: limit, Err: err})
-	e := c.explain(ErrTimeout, err)
-	e.timedOutAfter = limit
-	return tr, e
+	c.reporter.emit(ctx, Event{Kind: EventTimeout, Attempt: c.retries + 1, Duration: limit, Err: r.err})
+	r.err = explain(c.reporter, ErrTimeout, r.err)
 }
-
-func (t *Timeout) describe(s *Stats) { s.Timeout = t.Duration() }
 
 // with returns a timeout of new settings that knows the latencies that t does. t
 // may be nil.
@@ -106,7 +110,7 @@ func (c AdaptiveTimeoutConfig) Validate() error {
 		check.Want(c.Ceiling != 0, "AdaptiveTimeoutConfig.Ceiling", c.Ceiling, "more than 0"),
 		check.TimeLimit("AdaptiveTimeoutConfig.Ceiling", c.Ceiling),
 		check.AtMost("AdaptiveTimeoutConfig.Floor", c.Floor, "Ceiling", c.Ceiling),
-		check.Want(c.Multiplier == 0 || c.Multiplier >= 1.5 && c.Multiplier <= 3,
+		check.Want(c.Multiplier == 0 || (c.Multiplier >= 1.5 && c.Multiplier <= 3),
 			"AdaptiveTimeoutConfig.Multiplier", c.Multiplier, "0 (the default) or from 1.5 to 3"),
 	)
 }

@@ -2,12 +2,11 @@ package brace
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/brace-go/brace/internal/neterr"
 	"github.com/brace-go/brace/internal/recognize"
 )
 
@@ -103,17 +102,28 @@ type markedError struct {
 
 func (m *markedError) Error() string { return m.err.Error() }
 func (m *markedError) Unwrap() error { return m.err }
-func (m *markedError) Timeout() bool { return isTimeout(m.err) }
+func (m *markedError) Timeout() bool { return neterr.Timeout(m.err) }
 
 // NotSent reports whether it is certain that no attempt of the call that
 // returned err reached the dependency. False means that one may have.
 func NotSent(err error) bool { return VerdictOf(err).NotSent }
 
-// maybeSent withdraws err's NotSent. A refusal is still not to be retried.
-func maybeSent(err error) error {
-	v := VerdictOf(err)
+// maybeSent withdraws v's NotSent. A refusal is still not to be retried.
+func (v Verdict) maybeSent() Verdict {
 	v.GaveUp, v.NotSent = v.GaveUp || v.Refused(), false
-	return Mark(err, v)
+	return v
+}
+
+// IsTransient reports whether err is a timeout, a failed connection or HTTP/2
+// stream, or marked [Retryable]. A fault that will recur, such as an unknown
+// host or a bad certificate, is not transient. As [RetryConfig.RetryIf] it
+// retries what is transient and nothing else.
+func IsTransient(err error) bool {
+	v := VerdictOf(err)
+	if v.Retry != Undecided {
+		return v.Retry == Retryable
+	}
+	return !v.Refused() && neterr.Transient(err)
 }
 
 // VerdictOf returns the outermost mark on err. A nil error is a Success. With no
@@ -132,18 +142,12 @@ func VerdictOf(err error) Verdict {
 		v.Outcome = Success
 	case recognize.Conflict:
 		v.Outcome, v.Retry = Success, Retryable
-	case recognize.Transient:
+	case recognize.Transient, recognize.Lost:
 		v.Retry = Retryable
 	case recognize.Throttled:
 		v.Outcome, v.Retry, v.Throttled = Neutral, Retryable, true
 	}
 	return v
-}
-
-// lostRace reports whether err, whose verdict is v, is a conflict between callers.
-// That is no sign of the outage that a retry budget guards against.
-func lostRace(err error, v Verdict) bool {
-	return v.Conflict || v.Outcome == Success && recognize.Error(err) == recognize.Conflict
 }
 
 func findVerdict(err error) (_ Verdict, found bool) {
@@ -182,7 +186,7 @@ func jointVerdict(errs []error) (joint Verdict, found bool) {
 		joint.RetryAfter = max(joint.RetryAfter, v.RetryAfter)
 		joint.GaveUp = joint.GaveUp || v.GaveUp
 		allConflicts = allConflicts && v.Conflict
-		anyFailed = anyFailed || v.Outcome == Failure && !v.Throttled
+		anyFailed = anyFailed || (v.Outcome == Failure && !v.Throttled)
 	}
 	if joint.Throttled && anyFailed {
 		joint.Throttled, joint.Outcome = false, Failure
@@ -190,28 +194,4 @@ func jointVerdict(errs []error) (joint Verdict, found bool) {
 	joint.Conflict = found && allConflicts
 	joint.NotSent = found && noneSent
 	return joint, found
-}
-
-// wireSlack is how early a server that was sent our deadline in whole
-// milliseconds may give up on it.
-const wireSlack = time.Millisecond
-
-// judge returns the outcome of an attempt that ran on ctx and took so long. A
-// failure is not held against the dependency if the caller cancelled, or if the
-// caller's deadline cut it off before it had had a fair time.
-func judge(ctx context.Context, err error, took, fair time.Duration) Outcome {
-	v := VerdictOf(err)
-	if v.Throttled {
-		return Neutral
-	}
-	if v.Outcome != Failure || v.GaveUp {
-		return v.Outcome
-	}
-	if errors.Is(ctx.Err(), context.Canceled) {
-		return Neutral
-	}
-	if deadline, ok := ctx.Deadline(); ok && took < fair && time.Until(deadline) <= wireSlack {
-		return Neutral
-	}
-	return Failure
 }

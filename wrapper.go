@@ -3,12 +3,17 @@ package brace
 import (
 	"cmp"
 	"context"
-	"errors"
-	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 )
+
+// A user's policy may pass the call through policies of ours, and may make calls of
+// its own, and the two look alike as they begin. So each starts with a fresh record,
+// and leaves a frame in the context that it gives to its fn. Only the first kind
+// arrives at the fn that the policy was given. There the frames show which records were
+// really this call's, and they are merged into it. The result goes back frame by frame.
 
 // leastReportedWait keeps the time that a user's policy spends computing from
 // being reported as a wait.
@@ -17,52 +22,72 @@ const leastReportedWait = time.Millisecond
 // A wrapper runs a user's policy as a layer.
 type wrapper struct{ policy Policy }
 
-// wrapped is one call while a user's policy has it.
-//
-// The policy may pass the call through policies of ours, and may make calls of its
-// own, and the two look alike as they begin. Only the first kind arrives at resume.
-// So whatever the context has gained by then belongs to this call: its gates, its
-// waits and its key.
-type wrapped struct {
-	call
-	start           time.Time
-	key             *sharedKey
-	refusalReported atomic.Bool // by a wrapper inside this one
+// A frame is a call's record as it was when control passed to a user's code.
+type frame struct {
+	*call
+	wrapping *wrapping
+	outer    *frame // nil for that of the wrapper itself
 
-	mu             sync.Mutex // The policy may call resume from other goroutines.
-	resumed, ended int
-	unsent         int           // the resumes that have returned an error that is NotSent
-	inside         time.Duration // spent in resume
-	last           trace
-	lastErr        error
-	returned       bool
+	handed atomic.Pointer[call] // the record with which the rest of the chain last ended
 }
 
-func (l wrapper) run(ctx context.Context, c call) (trace, error) {
-	w := &wrapped{call: c, start: time.Now(), key: c.scope.sharedKey}
-	if w.key == nil {
-		w.key = new(sharedKey)
-	}
-	s := c.scope.under(ctx)
-	s.wrapped, s.reporter, s.wantsRoute, s.route = w, c.reporter(), true, c.route
+// A wrapping is one call while a user's policy has it.
+type wrapping struct {
+	frame
+	start           time.Time
+	returned        atomic.Bool
+	carriedOuter    atomic.Bool // A resume has reached the fn of a policy around this one.
+	refusalReported atomic.Bool // by a wrapper inside this one
+
+	mu           sync.Mutex // The policy may call resume from other goroutines.
+	begun, ended int        // resumes
+	unsent       int        // the resumes that have ended with NotSent
+	inside       time.Duration
+}
+
+func (l wrapper) run(ctx context.Context, c *call) *result {
+	c.shareKey()
+	w := &wrapping{start: time.Now()}
+	w.call, w.wrapping = c.fork(), w
+	s := c.scope(ctx)
+	s.frame, s.offer.quota = &w.frame, c.quota
 
 	err := l.policy.Do(s, w.resume)
-	t, resumed, sent := w.finish()
+	w.returned.Store(true)
 	if err != nil {
-		c.scope.hold.drop()
+		c.hold.drop()
 	}
-	switch v := VerdictOf(err); {
-	case v.NotSent && sent:
-		err = maybeSent(err) // The last error speaks only of the last time that fn ran.
-	case v.Refused() && !resumed:
-		if !reported(err) && !w.refusalReported.Load() {
-			c.reporter().emit(ctx, Event{Kind: EventRefusal, Reason: label(err), Priority: s.priority, Err: err})
+	c.carried = c.carried || w.carriedOuter.Load()
+	r := &c.result
+	if !w.takeBack(c, err) {
+		c.assess(ctx, err)
+	}
+	r.cancelled = r.cancelled && ctx.Err() != nil
+	r.ranOut(ctx)
+	w.finish(ctx, r)
+	return r
+}
+
+// finish corrects a result by what all the resumes have shown. One that panicked, or
+// that the policy has left running, may have been sent.
+func (w *wrapping) finish(ctx context.Context, r *result) {
+	w.mu.Lock()
+	resumed, sent, allEnded, inside := w.begun > 0, w.begun > w.unsent, w.ended == w.begun, w.inside
+	w.mu.Unlock()
+	if sent && allEnded {
+		r.waited = max(time.Since(w.start)-inside, 0)
+	}
+	switch {
+	case r.NotSent && sent: // The last error speaks only of the last time that fn ran.
+		r.mark(r.maybeSent())
+	case r.Refused() && !resumed:
+		if !reported(r.err) && !w.refusalReported.Load() {
+			w.reporter.emit(ctx, Event{Kind: EventRefusal, Reason: label(r.err), Priority: w.caller.priority, Err: r.err})
 		}
-		if c.scope.wrapped != nil {
-			c.scope.wrapped.refusalReported.Store(true)
+		if w.within != nil {
+			w.within.wrapping.refusalReported.Store(true)
 		}
 	}
-	return t, err
 }
 
 // reported tells whether one of our policies has reported the refusal err.
@@ -72,134 +97,154 @@ func reported(err error) bool {
 }
 
 // resume is the fn that the policy gets: the rest of the chain.
-func (w *wrapped) resume(ctx context.Context) error {
-	outer, start := w.scope, time.Now()
-	outer.hold.drop() // The policy has turned down any result before this one.
-	ctx, c := w.in(rescope(ctx))
-	s := c.scope
-	if s.wrapped == nil {
-		w.restore(s)
-	}
-	if s.patient && s.giveUpAt.IsZero() { // The policy has made it patient.
-		s.giveUpAt = w.start.Add(maxPatience)
-	}
-	c.route = s.route
-	c.route.reportTo(s.reporter, w.route)
-	s.hold, s.wrapped, s.reporter, s.wantsRoute = outer.hold, outer.wrapped, outer.reporter, outer.wantsRoute
+func (w *wrapping) resume(ctx context.Context) error {
+	start := time.Now()
+	w.hold.drop() // The policy has turned down any result before this one.
+	c, innermost := w.merged(ctx)
 
-	w.rekey(s)
+	w.mu.Lock()
+	first := w.begun == 0
+	c.repeat = c.repeat || w.begun > w.unsent
+	w.begun++
+	w.mu.Unlock()
 
-	if first := w.enter(s); first {
-		// Gates of ours have reported their share of the wait.
-		if waited := start.Sub(w.start) - (s.waited - outer.waited); waited >= leastReportedWait {
-			s.waited += waited
-			c.reporter().emit(ctx, Event{Kind: EventQueued, Duration: waited, Reason: "policy", Priority: s.priority})
-		}
+	// Gates of ours have reported their share of the wait.
+	if waited := start.Sub(w.start) - (c.waited - w.waited); first && waited >= leastReportedWait {
+		c.waited += waited
+		c.reportWait(ctx, "policy", waited)
 	}
-	var t trace
-	var err error
-	if refusal := c.route.revoked(ctx, s); refusal != nil {
-		err = c.refuse(ctx, refusal)
+	var r *result
+	if refusal := c.revoked(ctx); refusal != nil {
+		r = c.refuse(ctx, refusal)
 	} else {
-		t, err = c.next(ctx)
+		r = c.next(ctx)
 	}
-	if s.atMostOnce {
-		err = unrepeatable(err) // Neither the policy nor a Retry around it can see the scope.
+	if c.caller.atMostOnce {
+		r.forbidRepeat() // Neither the policy nor a retry around it can see the options.
 	}
-	w.record(t, err, time.Since(start))
-	return err
-}
 
-// restore is for a policy whose context is not derived from the one that it got.
-func (w *wrapped) restore(s *scope) {
-	was := w.scope
-	s.own, s.route = was.own, w.route
-	s.atMostOnce, s.patient = s.atMostOnce || was.atMostOnce, s.patient || was.patient
-	s.priority, s.tenant, s.key = cmp.Or(s.priority, was.priority), cmp.Or(s.tenant, was.tenant), cmp.Or(s.key, was.key)
-	s.probe, s.watch = cmp.Or(s.probe, was.probe), cmp.Or(s.watch, was.watch)
-}
-
-// rekey gives s the call's one key. The policies of ours that the call went through
-// could not know that it was theirs, so they hid its key or generated another.
-func (w *wrapped) rekey(s *scope) {
-	s.sharedKey = w.key
-	if s.key.state == keyInherited && s.key != w.scope.key {
-		s.key.state = keyBound // One of them bound it, and the next was nested in that by hand.
-	}
-	switch {
-	case s.key.state == keyOffered, s.key.bound() && !s.key.generated: // Somebody chose it.
-	case w.scope.key.bound():
-		s.key = w.scope.key
-	case s.key.bound():
-		s.key.value = w.key.get(func() string { return s.key.value })
-	}
-}
-
-// enter counts a resume, and reports whether it is the first.
-func (w *wrapped) enter(s *scope) (first bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	s.repeat = s.repeat || w.resumed > w.unsent
-	w.resumed++
-	return w.resumed == 1
-}
-
-func (w *wrapped) record(t trace, err error, took time.Duration) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.last, w.lastErr = t, err
-	w.inside += took - t.waited
+	w.inside += time.Since(start) - r.waited
 	w.ended++
-	if NotSent(err) {
+	if r.NotSent {
 		w.unsent++
 	}
-}
-
-// finish counts all the time that the policy spent around fn as waiting. A resume
-// that panicked, or that the policy has left running, may have been sent.
-func (w *wrapped) finish() (t trace, resumed, sent bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.returned = true
-	t, sent = trace{key: w.key, hidden: w.last.hidden}, w.resumed > w.unsent
-	if sent && w.ended == w.resumed {
-		t.waited = max(time.Since(w.start)-w.inside, 0)
-	} else if !sent {
-		t.waited = w.last.waited
+	if c.carried {
+		w.carriedOuter.Store(true)
 	}
-	return t, w.resumed > 0, sent
+	innermost.handBack(c)
+	return r.err
 }
 
-// passedOn returns the trace of the last resume, if err is what that returned.
-func (w *wrapped) passedOn(err error) (_ trace, ok bool) {
-	w.mu.Lock()
-	t, lastErr, resumed := w.last, w.lastErr, w.ended > 0
-	w.mu.Unlock()
-	t.key = nil // It is shared through the wrapper, whatever the error.
-	return t, resumed && errors.Is(err, lastErr)
-}
-
-// underWay reports whether the policy still has the call. w may be nil.
-func (w *wrapped) underWay() bool {
-	if w == nil {
-		return false
+// merged returns the record with which the call goes on in ctx, and the innermost frame there.
+func (w *wrapping) merged(ctx context.Context) (c *call, innermost *frame) {
+	c, s := w.fork(), scopeOf(ctx)
+	if s.frame == nil || s.frame.wrapping != w {
+		s = w.restored(s)
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return !w.returned
+	var frames []*frame
+	for f := s.frame; f.outer != nil; f = f.outer {
+		frames = append(frames, f)
+	}
+	for _, f := range slices.Backward(frames) {
+		c.absorb(f.call)
+	}
+
+	c.caller, c.idempotent = s, c.idempotent || s.offer.idempotent
+	if s.offer.quota.isSet() {
+		c.quota = s.offer.quota
+	}
+	if s.key.state == keyOffered {
+		c.key = s.key
+	}
+	if s.patient && c.giveUpAt.IsZero() { // The policy has made it patient.
+		c.giveUpAt = w.start.Add(maxPatience)
+	}
+	return c, s.frame
 }
 
-// getsKeyBack reports whether c is known to be a call that has a key, passing through
-// a user's policy. It is if that policy has handed on the very fn that it was given.
-func (c call) getsKeyBack() bool {
-	for w, fn := c.scope.wrapped, c.fn; w != nil && isResume(fn); w, fn = w.scope.wrapped, w.fn {
-		if w.scope.key.bound() {
-			return true
+// restored is for a policy whose context is not derived from the one that it got.
+func (w *wrapping) restored(s *scope) *scope {
+	both, was := *s, w.caller
+	both.atMostOnce, both.patient = s.atMostOnce || was.atMostOnce, s.patient || was.patient
+	both.priority, both.tenant, both.watch = cmp.Or(s.priority, was.priority), cmp.Or(s.tenant, was.tenant), cmp.Or(s.watch, was.watch)
+	both.frame = &w.frame
+	return &both
+}
+
+// beginWithin starts a call inside a user's policy. In case it is the policy's call, it takes
+// over what decides how that waits and is reported. None of it shows inside fn.
+func (c *call) beginWithin(f *frame) {
+	c.within, c.reporter, c.mayBeCopied = f, f.reporter, true
+	c.repeat, c.waited, c.giveUpAt = f.repeat, f.waited, f.giveUpAt
+	c.revocable = append(c.revocable, f.revocable...)
+	if !c.quota.isSet() {
+		c.quota = f.quota
+	}
+	if !f.hold.isKeeping() {
+		c.hold = f.hold
+	}
+}
+
+// absorb merges the record of a call that has turned out to be this one.
+func (c *call) absorb(inner *call) {
+	c.route, c.revocable = append(c.route, inner.route...), slices.Clone(inner.revocable)
+	c.repeat, c.waited, c.quota = inner.repeat, inner.waited, inner.quota
+	c.probe, c.idempotent = c.probe || inner.probe, c.idempotent || inner.idempotent
+	c.endpoint, c.tried = cmp.Or(inner.endpoint, c.endpoint), cmp.Or(inner.tried, c.tried)
+	c.classifyFirst(inner.classify)
+	if inner.retrying {
+		c.retrying, c.retries = true, inner.retries
+	}
+	switch {
+	case inner.key.state != keyBound:
+	case !inner.key.generated: // Somebody chose it.
+		c.key = inner.key
+	case c.key.state != keyBound:
+		c.key = inner.key
+		c.key.value = c.generated.get(func() string { return inner.key.value })
+	}
+}
+
+// classifyFirst has classify see the errors of fn before any classifier further out does.
+func (c *call) classifyFirst(classify func(error) error) {
+	switch outer := c.classify; {
+	case classify == nil:
+	case outer == nil:
+		c.classify = classify
+	default:
+		c.classify = func(err error) error {
+			err = cmp.Or(classify(err), err)
+			return cmp.Or(outer(err), err)
 		}
 	}
-	return false
 }
 
-func isResume(fn func(context.Context) error) bool {
-	return reflect.ValueOf(fn).Pointer() == reflect.ValueOf(new(wrapped).resume).Pointer()
+// underWay reports whether the policy still has the call. f may be nil.
+func (f *frame) underWay() bool { return f != nil && !f.wrapping.returned.Load() }
+
+// keyed reports whether the policy's call has a key of its own. f may be nil.
+func (f *frame) keyed() bool {
+	return f != nil && (f.key.state == keyBound || f.outer.keyed() || f.within.keyed())
+}
+
+// inner returns the frame for an attempt of c, a call that was made inside f.
+func (f *frame) inner(c *call) *frame { return &frame{call: c.fork(), wrapping: f.wrapping, outer: f} }
+
+// resumed reports whether the rest of the chain has run inside f. f may be nil.
+func (f *frame) resumed() bool { return f != nil && f.handed.Load() != nil }
+
+func (f *frame) handBack(c *call) { f.handed.Store(c.fork()) }
+
+// takeBack gives c the result that was handed back to f, and reports whether err is what that returned.
+func (f *frame) takeBack(c *call, err error) bool {
+	h := f.handed.Load()
+	if h == nil {
+		return false
+	}
+	c.waited, c.swallowed, c.endpoint, c.tried = h.waited, h.swallowed, h.endpoint, h.tried
+	c.hold = cmp.Or(c.hold, h.hold)
+	c.result = h.result
+	return c.result.passOnAs(err)
 }

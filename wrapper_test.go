@@ -132,8 +132,24 @@ func TestTheFailureThatOpensTheBreakerLetsNoWaiterThrough(t *testing.T) {
 			Breaker:  brace.BreakerConfig{ConsecutiveFailures: 1},
 			Bulkhead: brace.BulkheadConfig{MaxConcurrent: 1, MaxQueue: 200},
 		})
-		burst(d, 200, taking(10*ms, errBoom))
+		var calls sync.WaitGroup
+		for range 200 {
+			calls.Go(func() { _ = d.Do(t.Context(), taking(10*ms, errBoom)) })
+		}
+		calls.Wait()
 		assert.LessOrEqual(t, d.Stats().Attempts, uint64(2), "the permit is freed just before the breaker hears")
+	})
+}
+
+func TestAPatientCallWhosePermitLapsesGoesBackToWaitAtTheBreaker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := brace.NewBreaker(brace.BreakerConfig{ConsecutiveFailures: 1, OpenFor: time.Minute})
+		p := brace.Chain(b, brace.NewBulkhead(brace.BulkheadConfig{MaxConcurrent: 1}))
+		finish := inFlight(t.Context(), p)
+		time.AfterFunc(time.Second, func() { _ = b.Do(t.Context(), fail); _ = finish(nil) })
+		took, err := timed(func() error { return p.Do(brace.Patient(t.Context()), succeed) })
+		require.NoError(t, err)
+		assert.Greater(t, took, 30*time.Second)
 	})
 }
 
@@ -268,15 +284,18 @@ func TestAUsersOwnLoopIsToldNotToRepeatAnAtMostOnceWrite(t *testing.T) {
 }
 
 func TestARequiredKeyReachesAWrappedDependencyButNotAPolicysOwnCall(t *testing.T) {
-	keyed := brace.WithIdempotencyKey(t.Context(), "order-7")
-	binding, strict := brace.NewIdempotency(brace.IdempotencyConfig{}), newDependency(t, brace.Config{RequireKey: true})
-	assert.NoError(t, brace.Chain(binding, wrappings["twice"](strict)).Do(keyed, func(ctx context.Context) error {
-		key, _ := brace.IdempotencyKey(ctx)
-		assert.Equal(t, "order-7", key)
-		return nil
-	}))
-	audited := brace.PolicyFunc(func(ctx context.Context, _ callee) error { return strict.Do(ctx, explode) })
-	assert.ErrorIs(t, brace.Chain(binding, audited).Do(keyed, succeed), brace.ErrKeyRequired)
+	howeverWrapped(t, func(t *testing.T, wrap func(brace.Policy) brace.Policy) {
+		keyed := brace.WithIdempotencyKey(t.Context(), "order-7")
+		binding, strict := brace.NewIdempotency(brace.IdempotencyConfig{}), newDependency(t, brace.Config{RequireKey: true})
+		assert.Equal(t, []string{"order-7", "order-7", "order-7"}, keysOf(keyed, brace.Chain(binding, wrap(strict))))
+		assert.ErrorIs(t, brace.Chain(passThrough, wrap(strict)).Do(t.Context(), explode), brace.ErrKeyRequired)
+
+		audited := brace.PolicyFunc(func(ctx context.Context, _ callee) error {
+			assert.NotContains(t, keysOf(ctx, strict), "order-7")
+			return strict.Do(brace.WithIdempotencyKey(ctx, ""), explode)
+		})
+		assert.ErrorIs(t, brace.Chain(binding, audited).Do(keyed, succeed), brace.ErrKeyRequired)
+	})
 }
 
 // abandoning leaves fn running when it takes over 10 ms.

@@ -18,12 +18,13 @@ import (
 // one needs, so that they cost one allocation.
 type attempt struct {
 	*exchange
-	ctx    context.Context // the policy's
-	start  time.Time
-	stream *stream      // nil unless the caller opted in
-	guard  *replayGuard // nil unless this is a write that net/http could resend
-	out    http.Request
-	resp   *http.Response
+	ctx     context.Context // the policy's
+	start   time.Time
+	stream  *stream      // nil unless the caller opted in
+	guard   *replayGuard // nil unless this is a write that net/http could resend
+	out     http.Request
+	resp    *http.Response
+	drained []byte // the body of a failed response
 
 	host     *host
 	progress uint64 // the host's, when the attempt began
@@ -44,6 +45,9 @@ var errNoResponse = errors.New("bracehttp: the Base returned neither a response 
 // try is the function that the policy runs. A response that is not a success
 // becomes an error, and is read into memory so that it holds nothing.
 func (x *exchange) try(ctx context.Context) (*attempt, error) {
+	if brace.IsIdempotent(ctx) {
+		x.declaredSafe.Store(true)
+	}
 	a, err := x.sendUntilTaken(ctx)
 	if a == nil {
 		return nil, err
@@ -51,13 +55,16 @@ func (x *exchange) try(ctx context.Context) (*attempt, error) {
 	if err == nil {
 		err = a.readAhead()
 	}
+	if err == nil && a.resp.StatusCode == http.StatusTooManyRequests {
+		a.drain() // Its body may say that waiting is no use.
+	}
 	v := a.judge(err)
 	if err == nil && v.Outcome == brace.Success && v.Retry != brace.Retryable {
-		a.stream.keep()
+		a.stream.keep(ctx)
 		return a, nil
 	}
 	if err == nil {
-		a.resp.Body = drain(a.resp, x.cfg.MaxErrorBytes, x.cfg.DrainTimeout)
+		a.drain()
 		err = &StatusError{StatusCode: a.resp.StatusCode, attempt: a}
 	}
 	a.end()
@@ -146,8 +153,10 @@ func (a *attempt) judge(err error) (v brace.Verdict) {
 	if err != nil {
 		v = a.allowFailover(a.judgeError(err))
 	} else {
-		reportQuota(a.ctx, a.resp.Header)
-		v = judgeResponse(a.ctx, a.resp, a.out.Method, a.keyed(), a.cfg.RetryStatuses)
+		v = judgeResponse(a.ctx, a.resp, a.safety(), a.cfg.RetryStatuses)
+		if v.Throttled && outOfCredit(a.drained) {
+			v = brace.Verdict{Outcome: brace.Neutral, Retry: brace.NotRetryable}
+		}
 	}
 	if v.Outcome == brace.Failure && a.uploadWasTooSlow() {
 		v.Outcome = brace.Neutral
@@ -159,6 +168,17 @@ func (a *attempt) judge(err error) (v brace.Verdict) {
 }
 
 func (a *attempt) keyed() bool { return a.callerKeyed || a.key[0] != "" }
+
+func (a *attempt) safety() safety {
+	return safety{method: a.out.Method, keyed: a.keyed(), declared: a.declaredSafe.Load()}
+}
+
+// drain reads a failed response's body into memory, once.
+func (a *attempt) drain() {
+	if a.drained == nil {
+		a.drained, a.resp.Body = drain(a.resp, a.cfg.MaxErrorBytes, a.cfg.DrainTimeout)
+	}
+}
 
 // roundTrip returns a response with a body, or an error.
 func (a *attempt) roundTrip() (*http.Response, error) {

@@ -56,7 +56,7 @@ func TestBodyThatTimesOutCountsOnlyIfTheServerWasSlow(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				dep := dependency(t, brace.Config{Timeout: time.Second})
+				dep := dependency(t, brace.Config{Timeout: time.Second, Breaker: brace.BreakerConfig{ConsecutiveFailures: 10}})
 				client := &http.Client{Transport: bracehttp.NewTransport(dep, bracehttp.TransportConfig{
 					Base: roundTripFunc(func(req *http.Request) (*http.Response, error) {
 						return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(slowReader{req.Context(), c.interval})}, nil

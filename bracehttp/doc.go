@@ -16,6 +16,8 @@
 //	provably never sent                any method                   failure
 //	429                                any method                   neutral
 //	403 with a pause or a spent quota  idempotent method, or a key  neutral
+//	503 with a pause and a spent quota idempotent method, or a key  neutral
+//	429 with code insufficient_quota   no                           neutral
 //	timeout, broken connection         idempotent method, or a key  failure
 //	408, 502, 503, 504, 529            idempotent method, or a key  failure
 //	409, with a key                    yes                          neutral
@@ -27,10 +29,14 @@
 //	malformed request; its body fails  no                           neutral
 //
 // The idempotent methods are GET, HEAD, OPTIONS, TRACE, PUT and DELETE. Under
+// [brace.Idempotent] every method is, and a 500 is retried too. Under
 // [brace.AtMostOnce], only what was never sent is retried. A 5xx that arrives as
 // the attempt's time runs out counts as a timeout. Stripe-Should-Retry is read like
 // X-Should-Retry, and a replay has Idempotent-Replayed: true. Retry-After may be
 // seconds or a date, which is measured from the response's own Date.
+//
+// What is learned from throttled answers binds only requests with the same method, host,
+// credentials and path, IDs aside. [brace.WithQuota] names a quota that those do not show.
 //
 // A key makes a POST safe only if the server honours it, so one is sent only if
 // the policy makes them ([brace.Config.SendKeys]) or the caller offers one

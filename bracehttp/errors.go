@@ -59,7 +59,7 @@ func ResponseError(resp *http.Response) error {
 		first, _ := firstHop(resp.Request)
 		method, keyed, redirected = first.Method, hasStandardKey(first.Header), first != resp.Request
 	}
-	v := judgeResponse(context.Background(), resp, method, keyed, defaultRetryStatuses)
+	v := judgeResponse(context.Background(), resp, safety{method: method, keyed: keyed}, defaultRetryStatuses)
 	if redirected && !keyed && !idempotent(method) {
 		v.Retry = brace.NotRetryable // a 429 speaks only for the last hop
 	}

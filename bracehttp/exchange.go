@@ -25,8 +25,9 @@ type exchange struct {
 
 	// unsafe is set if the caller's request is a write without a key of the
 	// caller's, so that a second client.Do would be a second operation.
-	unsafe   bool
-	addedKey atomic.Bool
+	unsafe       bool
+	addedKey     atomic.Bool
+	declaredSafe atomic.Bool // The call is [brace.Idempotent].
 
 	succeeded *attempt // see tryAlone
 }
@@ -35,7 +36,7 @@ type exchange struct {
 func newExchange(t *Transport, req *http.Request) (context.Context, *exchange) {
 	cfg := &t.cfg
 	x := &exchange{cfg: cfg, hosts: &t.hosts, habit: &t.habit, req: req, body: newRequestBody(req, cfg.MaxReplayBytes)}
-	ctx := brace.WithoutInheritedKey(req.Context())
+	ctx := brace.WithDefaultQuota(brace.WithoutInheritedKey(req.Context()), (*requestQuota)(req))
 	offer, offered := brace.IdempotencyKey(ctx)
 	if offered && strings.TrimSpace(offer) == "" { // it would arrive as no key
 		ctx, offered = brace.WithIdempotencyKey(ctx, ""), false
@@ -89,7 +90,7 @@ func (x *exchange) markForCaller(err error) error {
 		v.NotSent, v.GaveUp = false, v.GaveUp || v.Refused() // an earlier hop was answered
 	}
 	// Our own retries were safe under our key, but the caller's would get another.
-	if x.unsafe && !v.NotSent && (redirected || x.addedKey.Load()) {
+	if x.unsafe && !x.declaredSafe.Load() && !v.NotSent && (redirected || x.addedKey.Load()) {
 		v.Retry = brace.NotRetryable
 	}
 	if v == was {

@@ -60,23 +60,6 @@ func parseCount(digits string, unit time.Duration) (d time.Duration, ok bool) {
 	return time.Duration(n) * unit, true
 }
 
-// retryAfter returns the pause that a response asks for, or 0. A date is taken
-// against the response's own Date, since the two clocks may disagree.
-func retryAfter(h http.Header, now time.Time) time.Duration {
-	value := strings.TrimSpace(h.Get(headerRetryAfter))
-	if d, ok := parseCount(value, time.Second); ok || value == "" {
-		return d
-	}
-	at, err := http.ParseTime(strings.Replace(value, "UTC", "GMT", 1)) // as time.RFC1123 writes it
-	if err != nil {
-		return 0
-	}
-	if sent, err := http.ParseTime(h.Get("Date")); err == nil {
-		now = sent
-	}
-	return max(at.Sub(now), 0)
-}
-
 // formatRetryAfter rounds up, so that nobody comes back too soon.
 func formatRetryAfter(d time.Duration) string {
 	return strconv.FormatInt(int64((d-1)/time.Second)+1, 10)

@@ -26,8 +26,10 @@ const (
 
 var retryAfterForms = map[string]time.Duration{
 	"120": 2 * time.Minute, " 007 ": 7 * time.Second, "0": 0,
+	"2.0": 2 * time.Second, "1.5": 1500 * time.Millisecond, `"3"`: 3 * time.Second, "1m": time.Minute,
+	"784111777": 37 * time.Second, "784111777000": 37 * time.Second, "1994-11-06T08:49:37Z": 37 * time.Second,
 	"9223372037": noLimit, strings.Repeat("9", 40): noLimit,
-	"-5": 0, "+5": 0, "1.5": 0, "soon": 0, "": 0,
+	"-5": 0, "+5": 0, "soon": 0, "": 0,
 	"Sun, 06 Nov 1994 08:49:37 GMT":  37 * time.Second,
 	"Sunday, 06-Nov-94 08:49:37 GMT": 37 * time.Second,
 	"Sun Nov  6 08:49:37 1994":       37 * time.Second,
@@ -85,7 +87,8 @@ func FuzzRetryAfter(f *testing.F) {
 		err := bracehttp.ResponseError(&http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {value}, "Date": {date}}})
 		pause := brace.VerdictOf(err).RetryAfter
 		require.GreaterOrEqual(t, pause, time.Duration(0))
-		if want, ok := count(strings.TrimSpace(value), time.Second); ok {
+		// A number of nine digits or more may be a Unix time.
+		if want, ok := count(strings.TrimSpace(value), time.Second); ok && want < 1e8*time.Second && date == serverDate {
 			require.Equal(t, want, pause)
 		}
 

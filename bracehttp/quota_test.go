@@ -3,10 +3,10 @@ package bracehttp_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
-	"net/http/httptest"
-	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -20,98 +20,44 @@ import (
 	"github.com/brace-go/brace/bracehttp"
 )
 
-// handlerBase serves requests with no socket, so that a test can run in virtual time.
-type handlerBase http.HandlerFunc
-
-func (h handlerBase) RoundTrip(req *http.Request) (*http.Response, error) {
-	w := httptest.NewRecorder()
-	h(w, req)
-	return w.Result(), nil
+// A quotaClient has the default settings, and calls a handler with no socket.
+type quotaClient struct {
+	*http.Client
+	dep      *brace.Dependency
+	requests atomic.Int64
 }
 
-// quotaClient returns a function that makes one request to h under the default settings.
-func quotaClient(t *testing.T, h http.HandlerFunc) func(ctx context.Context, method string) error {
+func newQuotaClient(t *testing.T, h http.HandlerFunc) *quotaClient {
 	d, err := brace.New(brace.Config{Name: "api"})
 	require.NoError(t, err)
-	transport := bracehttp.NewTransport(d, bracehttp.TransportConfig{Base: handlerBase(h)})
-	return func(ctx context.Context, method string) error {
-		resp, err := transport.RoundTrip(httptest.NewRequestWithContext(ctx, method, "http://api.invalid/", http.NoBody))
-		if err != nil {
-			return err
-		}
-		defer resp.Body.Close()
-		return bracehttp.ResponseError(resp)
-	}
+	c := &quotaClient{dep: d}
+	c.Client = &http.Client{Transport: bracehttp.NewTransport(d, bracehttp.TransportConfig{
+		Base: handlerAsBase(func(w http.ResponseWriter, r *http.Request) {
+			c.requests.Add(1)
+			h(w, r)
+		}),
+	})}
+	return c
 }
 
-func verdictOfAnswer(status int, header ...string) brace.Verdict {
-	resp := &http.Response{StatusCode: status, Header: http.Header{}}
-	for pair := range slices.Chunk(header, 2) {
-		resp.Header.Add(pair[0], pair[1])
-	}
-	return brace.VerdictOf(bracehttp.ResponseError(resp))
+func (c *quotaClient) get(ctx context.Context, path string, header ...string) reply {
+	return fetch(c.Client, newRequest(ctx, http.MethodGet, "http://api.test"+path, nil, header...))
 }
 
-func TestThePauseThatAThrottledResponseAsksFor(t *testing.T) {
-	const (
-		sec  = time.Second
-		date = "Tue, 14 Nov 2023 22:13:20 GMT" // 1700000000
-		huge = "99999999999999999999999999"
-	)
-	for _, tc := range []struct {
-		want   time.Duration
-		header []string
-	}{
-		{1500 * time.Millisecond, []string{"retry-after-ms", "1500", "Retry-After", "2"}},
-		{2500 * time.Microsecond, []string{"retry-after-ms", " 2.5 "}},
-		{2 * sec, []string{"retry-after-ms", "soon", "Retry-After", "2"}},
-		{2 * sec, []string{"Retry-After", "2", "RateLimit", `"a";r=0;t=30`}},
-
-		{30 * sec, []string{"RateLimit", `"default";r=0;t=30`}},
-		{30 * sec, []string{"RateLimit", `"day";r=5;t=900, "minute"; R=0; t=30;pk=:cHsdsRa894==:`}},
-		{90 * sec, []string{"RateLimit", `"a";r=0;t=30`, "RateLimit", `"b";r=0;t=90`}},
-		{7 * sec, []string{"RateLimit", `"a\";r=0;t=99,";r=0;t=7`}},
-		{5 * sec, []string{"RateLimit", "limit=100, remaining=0, reset=5"}},
-		{5 * sec, []string{"RateLimit-Remaining", "0", "RateLimit-Reset", "5"}},
-
-		{60 * sec, []string{"X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "1700000060", "Date", date}},
-		{60 * sec, []string{"X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "1700000060000", "Date", date}},
-		{60 * sec, []string{"X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "60"}},
-		{360 * sec, []string{"x-ratelimit-remaining-tokens", "0", "x-ratelimit-reset-tokens", "6m0s",
-			"x-ratelimit-remaining-requests", "59", "x-ratelimit-reset-requests", "1s"}},
-		{20 * time.Millisecond, []string{"x-ratelimit-remaining-requests", "0", "x-ratelimit-reset-requests", "20ms"}},
-
-		{24 * time.Hour, []string{"retry-after-ms", huge}},
-		{24 * time.Hour, []string{"RateLimit", "a;r=0;t=" + huge}},
-		{24 * time.Hour, []string{"X-RateLimit-Remaining", "0", "X-RateLimit-Reset", huge}},
-
-		{0, []string{"retry-after-ms", "-5"}},
-		{0, []string{"retry-after-ms", "NaN"}},
-		{0, []string{"RateLimit", `"a";r=1;t=30`}},
-		{0, []string{"RateLimit", `"a";r=-1;t=30`}},
-		{0, []string{"RateLimit", `"a;r=0;t=30`}},
-		{0, []string{"RateLimit-Reset", "5"}},
-		{0, []string{"X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "1699999000", "Date", date}},
-		{0, []string{"x-ratelimit-remaining-requests", "0", "x-ratelimit-reset-requests", "-1s"}},
-	} {
-		v := verdictOfAnswer(http.StatusTooManyRequests, tc.header...)
-		assert.True(t, v.Throttled)
-		assert.Equal(t, tc.want, v.RetryAfter, "%q", tc.header)
-	}
+// getAtOnce reports whether a GET succeeded with no wait.
+func (c *quotaClient) getAtOnce(ctx context.Context, path string, header ...string) bool {
+	start := time.Now()
+	return c.get(ctx, path, header...).failure == nil && time.Since(start) == 0
 }
 
-func TestA403IsThrottledOnlyWithAPauseOrASpentQuota(t *testing.T) {
-	for header, want := range map[[2]string]bool{
-		{"Retry-After", "5"}:            true,
-		{"Retry-After", "0"}:            true,
-		{"X-RateLimit-Remaining", "0"}:  true,
-		{"Retry-After", "never"}:        false,
-		{"X-RateLimit-Remaining", "59"}: false,
-		{"X-RateLimit-Remaining", ""}:   false,
-	} {
-		assert.Equal(t, want, verdictOfAnswer(http.StatusForbidden, header[:]...).Throttled, "%q", header)
-		assert.False(t, verdictOfAnswer(http.StatusUnauthorized, header[:]...).Throttled)
+// every starts n calls, a gap apart, and waits for them.
+func every(gap time.Duration, n int, call func(i int)) {
+	var calls sync.WaitGroup
+	for i := range n {
+		calls.Go(func() { call(i) })
+		time.Sleep(gap)
 	}
+	calls.Wait()
 }
 
 func TestAThrottledRequestIsRetriedAfterItsPauseIfThatIsSafe(t *testing.T) {
@@ -124,118 +70,124 @@ func TestAThrottledRequestIsRetriedAfterItsPauseIfThatIsSafe(t *testing.T) {
 		{http.MethodGet, answer(http.StatusServiceUnavailable, "retry-after-ms", "1500"), 1500 * time.Millisecond},
 		{http.MethodGet, answer(http.StatusForbidden, "Retry-After", "5"), 5 * time.Second},
 		{http.MethodPost, answer(http.StatusForbidden, "Retry-After", "5"), 0},
+		{http.MethodGet, answer(http.StatusTooManyRequests, "x-ratelimit-limit-requests", "60", "x-ratelimit-remaining-requests", "0", "x-ratelimit-reset-requests", "2m"), 2 * time.Second},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			start, next := time.Now(), tc.first
-			err := quotaClient(t, func(w http.ResponseWriter, r *http.Request) {
+			c := newQuotaClient(t, func(w http.ResponseWriter, r *http.Request) {
 				next(w, r)
 				next = answer(http.StatusOK)
-			})(brace.Patient(t.Context()), tc.method)
+			})
+			err := fetch(c.Client, newRequest(brace.Patient(t.Context()), tc.method, "http://api.test", nil)).failure
 			assert.Equal(t, tc.after == 0, brace.VerdictOf(err).Throttled)
 			assert.WithinRange(t, time.Now(), start.Add(tc.after), start.Add(tc.after*5/4))
 		})
 	}
 }
 
-func TestASpentQuotaHoldsCallsBackBeforeThe429(t *testing.T) {
-	const perWindow, window = 20, 10 * time.Second
-	for name, hint := range map[string]func(remaining string, reset time.Time) []string{
-		"IETF": func(remaining string, reset time.Time) []string {
-			return []string{"RateLimit", fmt.Sprintf(`"a";r=%s;t=%d`, remaining, (time.Until(reset)+time.Second-1)/time.Second)}
-		},
-		"GitHub": func(remaining string, reset time.Time) []string {
-			return []string{"X-RateLimit-Remaining", remaining, "X-RateLimit-Reset", strconv.FormatInt(reset.Unix(), 10)}
-		},
-		"OpenAI": func(remaining string, reset time.Time) []string {
-			return []string{"x-ratelimit-remaining-requests", remaining, "x-ratelimit-reset-requests", time.Until(reset).String()}
-		},
-	} {
-		for _, workers := range []int{1, 7, 100} {
-			synctest.Test(t, func(t *testing.T) {
-				var mu sync.Mutex
-				used, refused := make(map[time.Time]int), 0
-				get := quotaClient(t, func(w http.ResponseWriter, r *http.Request) {
-					mu.Lock()
-					reset, status := time.Now().Truncate(window).Add(window), http.StatusOK
-					if used[reset]++; used[reset] > perWindow {
-						status, refused = http.StatusTooManyRequests, refused+1
-					}
-					header := hint(strconv.Itoa(max(perWindow-used[reset], 0)), reset)
-					mu.Unlock()
-					time.Sleep(20 * time.Millisecond)
-					answer(status, header...)(w, r)
-				})
-				start, ctx := time.Now(), brace.Patient(t.Context())
-				require.NoError(t, get(ctx, http.MethodGet))
-				var taken atomic.Int64
-				var wg sync.WaitGroup
-				for range workers {
-					wg.Go(func() {
-						for taken.Add(1) < 10*perWindow {
-							assert.NoError(t, get(ctx, http.MethodGet))
-						}
-					})
-				}
-				wg.Wait()
-				assert.Zero(t, refused, "%s, %d workers", name, workers)
-				assert.Less(t, time.Since(start), 10*window, "%s, %d workers", name, workers)
-			})
-		}
-	}
-}
-
-func TestTheVeryFirstAnswerCanSayThatTheQuotaIsSpent(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		get := quotaClient(t, answer(http.StatusOK, "RateLimit", `"a";r=0;t=20`))
-		require.NoError(t, get(t.Context(), http.MethodGet))
-		err := get(t.Context(), http.MethodGet)
-		assert.ErrorIs(t, err, brace.ErrRateLimited)
-		assert.Equal(t, 20*time.Second, brace.VerdictOf(err).RetryAfter)
-	})
-}
-
-func TestOneAccountsSpentQuotaDoesNotStallTheOthers(t *testing.T) {
-	spent := []string{"RateLimit-Remaining", "0", "RateLimit-Reset", "3600"}
-	for name, tc := range map[string]struct{ others, one http.HandlerFunc }{
-		"others have no hints": {answer(http.StatusOK), answer(http.StatusOK, spent...)},
-		"others have plenty":   {answer(http.StatusOK, "RateLimit", "a;r=4000;t=3600"), answer(http.StatusOK, spent...)},
-		"it is refused":        {answer(http.StatusOK), answer(http.StatusForbidden, spent...)},
-		"a cache kept it":      {answer(http.StatusOK, "RateLimit", "a;r=0;t=3600", "Age", "5"), answer(http.StatusOK)},
-	} {
+func TestNoCountInAHeaderHoldsACallBack(t *testing.T) {
+	for _, remaining := range []string{"4", "0"} {
 		synctest.Test(t, func(t *testing.T) {
-			handler := tc.others
-			get := quotaClient(t, func(w http.ResponseWriter, r *http.Request) { handler(w, r) })
-			for range 100 {
-				handler = tc.others
-				require.NoError(t, get(t.Context(), http.MethodGet), name)
-				handler = tc.one
-				_ = get(t.Context(), http.MethodGet)
-				time.Sleep(100 * time.Millisecond)
-			}
+			c := newQuotaClient(t, answer(http.StatusOK, "RateLimit-Remaining", remaining, "RateLimit-Reset", "1"))
+			every(time.Millisecond, 1000, func(i int) {
+				assert.True(t, c.getAtOnce(t.Context(), "/", "X-Customer", strconv.Itoa(i)))
+			})
 		})
 	}
 }
 
-func FuzzQuotaHints(f *testing.F) {
-	for _, seed := range [][2]string{
-		{`"a";r=0;t=30, "b\"";r=1`, "6m0s"}, {"0", "1700000060"}, {"remaining=0, reset=5", "1e309"}, {"0.", "-9h"}, {`"\`, ""},
-	} {
-		f.Add(seed[0], seed[1])
+func TestASpentQuotaBindsOnlyItsOwnRequests(t *testing.T) {
+	type request struct {
+		quota, path string
+		header      []string
 	}
-	f.Fuzz(func(t *testing.T, first, second string) {
-		for _, header := range [][]string{
-			{"Retry-After-Ms", first},
-			{"RateLimit", first, "RateLimit", second},
-			{"RateLimit-Remaining", first, "RateLimit-Reset", second},
-			{"X-RateLimit-Remaining", first, "X-RateLimit-Reset", second},
-			{"X-RateLimit-Remaining", "0", "X-RateLimit-Reset", first, "Date", second},
-			{"X-RateLimit-Remaining-Tokens", first, "X-RateLimit-Reset-Tokens", second},
-		} {
-			pause := verdictOfAnswer(http.StatusTooManyRequests, header...).RetryAfter
-			require.True(t, pause >= 0 && pause <= 24*time.Hour, "%q gives %v", header, pause)
-			if pause > 0 {
-				require.True(t, verdictOfAnswer(http.StatusForbidden, header...).Throttled, "%q", header)
+	bearer := func(token string) []string { return []string{"Authorization", "Bearer " + token} }
+	for name, tc := range map[string]struct{ spent, same, other request }{
+		"route":        {request{path: "/search/issues?q=a"}, request{path: "/search/issues?q=b"}, request{path: "/repos/go/issues"}},
+		"route's IDs":  {request{path: "/orders/17"}, request{path: "/orders/6f1c2a9e-03d4-4b7a-9c55-1d2e3f4a5b6c"}, request{path: "/users/17"}},
+		"bearer token": {request{header: bearer("a")}, request{header: bearer("a")}, request{header: bearer("b")}},
+		"API key":      {request{header: []string{"X-Api-Key", "a"}}, request{header: []string{"X-Api-Key", "a", "X-Request-Id", "1"}}, request{header: []string{"X-Api-Key", "b"}}},
+		"query key":    {request{path: "/?key=a"}, request{path: "/?key=a&page_token=2"}, request{path: "/?key=b"}},
+		"WithQuota":    {request{quota: "large"}, request{quota: "large", path: "/other"}, request{quota: "small"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				c := newQuotaClient(t, func(w http.ResponseWriter, r *http.Request) {
+					if r.Header.Get("X-Spent") != "" {
+						reset := fmt.Sprint(time.Now().Truncate(time.Hour).Add(time.Hour).Unix())
+						answer(http.StatusForbidden, "X-RateLimit-Remaining", "0", "X-RateLimit-Reset", reset)(w, r)
+					}
+				})
+				spend := func(ctx context.Context, r request) error {
+					return c.get(brace.WithQuota(ctx, r.quota), r.path, append(r.header, "X-Spent", "yes")...).failure
+				}
+				job, stop := context.WithCancel(brace.Patient(t.Context()))
+				defer stop()
+				for range 20 {
+					go func() { _ = spend(job, tc.spent) }()
+				}
+				every(100*time.Millisecond, 100, func(int) {
+					_ = spend(t.Context(), tc.spent)
+					assert.True(t, c.getAtOnce(brace.WithQuota(t.Context(), tc.other.quota), tc.other.path, tc.other.header...))
+				})
+				assert.Greater(t, c.dep.Stats().PausedFor, 59*time.Minute)
+
+				before := c.requests.Load()
+				for range 100 {
+					assert.Error(t, spend(t.Context(), tc.same))
+				}
+				assert.Less(t, c.requests.Load()-before, int64(25), "only a sample goes")
+			})
+		})
+	}
+}
+
+func TestA503WithAPauseAndASpentQuotaIsThrottled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var mu sync.Mutex
+		used := make(map[int64]int)
+		c := newQuotaClient(t, func(w http.ResponseWriter, r *http.Request) {
+			mu.Lock()
+			defer mu.Unlock()
+			used[time.Now().Unix()]++
+			if used[time.Now().Unix()] > 5 {
+				answer(http.StatusServiceUnavailable, "Retry-After", "1", "X-RateLimit-Remaining", "0")(w, r)
 			}
-		}
+		})
+		every(0, 10, func(int) {
+			for range 20 {
+				assert.NoError(t, c.get(t.Context(), "/").failure)
+			}
+		})
+		assert.Positive(t, c.dep.Stats().Throttled)
+		assert.Zero(t, c.dep.Stats().StateChanges)
 	})
+}
+
+func TestA403WithRequestsLeftIsAnAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newQuotaClient(t, answer(http.StatusForbidden, "Retry-After", "0", "X-RateLimit-Remaining", "59"))
+		assert.Equal(t, http.StatusForbidden, c.get(t.Context(), "/").status)
+		assert.Equal(t, http.StatusForbidden, c.get(brace.Patient(t.Context()), "/").status)
+		assert.EqualValues(t, 2, c.requests.Load())
+	})
+}
+
+func TestAnAccountThatIsOutOfCreditIsToldAtOnce(t *testing.T) {
+	for _, body := range []string{`{"error": {"message": "Check your plan.", "code": "insufficient_quota"}}`, `{"code":"insufficient_quota"}`} {
+		synctest.Test(t, func(t *testing.T) {
+			c := newQuotaClient(t, func(w http.ResponseWriter, _ *http.Request) {
+				w.WriteHeader(http.StatusTooManyRequests)
+				_, _ = io.WriteString(w, body)
+			})
+			start := time.Now()
+			for range 100 {
+				got := fetch(c.Client, newRequest(brace.Patient(t.Context()), http.MethodPost, "http://api.test", strings.NewReader("{}")))
+				require.Equal(t, http.StatusTooManyRequests, got.status)
+				require.Equal(t, body, got.body)
+			}
+			assert.Zero(t, time.Since(start))
+			assert.EqualValues(t, 100, c.requests.Load())
+		})
+	}
 }

@@ -41,7 +41,7 @@ func (a *attempt) mayReadAhead() bool {
 	}
 	events := strings.HasPrefix(strings.ToLower(resp.Header.Get("Content-Type")), "text/event-stream")
 	return a.stream == nil && !events && !shouldRetryIs(resp.Header, "false") &&
-		(a.keyed() || idempotent(a.out.Method)) && !brace.IsAtMostOnce(a.ctx)
+		a.safety().repeatable() && !brace.IsAtMostOnce(a.ctx)
 }
 
 // readAgain returns a body that starts with the bytes already taken from it.

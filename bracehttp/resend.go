@@ -205,7 +205,7 @@ func (g *replayGuard) objection(next net.Conn) error {
 	}
 	// After PROTOCOL_ERROR a connection is not used again, so the same one means
 	// REFUSED_STREAM. On another, a GOAWAY cannot be told from that reset.
-	if !sameConn(next, g.conn) && !a.keyed() && (!idempotent(a.out.Method) || brace.IsAtMostOnce(a.ctx)) {
+	if !sameConn(next, g.conn) && !a.keyed() && (!a.safety().repeatable() || brace.IsAtMostOnce(a.ctx)) {
 		return errMayHaveRun
 	}
 	if g.resends++; g.resends > maxResends {

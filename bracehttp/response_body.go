@@ -49,7 +49,7 @@ func (b *responseBody) explain(err error) error {
 		err = &brace.Error{Reason: brace.ErrTimeout, Err: err, Attempts: 1}
 	}
 	switch {
-	case a.unsafe:
+	case a.unsafe && !a.declaredSafe.Load():
 		return brace.NoRetry(err) // the write has happened
 	case isCauseOf(a.req.Context(), err) && brace.VerdictOf(err) != brace.Verdict{}:
 		return brace.Mark(err, brace.Verdict{}) // that mark is another call's
@@ -84,11 +84,11 @@ func (b *responseBody) end() {
 }
 
 // drain reads and closes the body of a failed response, which frees its
-// connection for the retry, and returns a copy.
-func drain(resp *http.Response, maxBytes int, maxTime time.Duration) io.ReadCloser {
+// connection for the retry, and returns what it kept and a body that reads that.
+func drain(resp *http.Response, maxBytes int, maxTime time.Duration) ([]byte, io.ReadCloser) {
 	body := resp.Body
 	if body == http.NoBody {
-		return body
+		return nil, body
 	}
 	// Closing interrupts a Read. A context of our own would too, but every
 	// successful request would pay for it.
@@ -101,7 +101,7 @@ func drain(resp *http.Response, maxBytes int, maxTime time.Duration) io.ReadClos
 
 	switch {
 	case err == nil:
-		return io.NopCloser(bytes.NewReader(kept))
+		return kept, io.NopCloser(bytes.NewReader(kept))
 	case errors.As(err, new(*http.MaxBytesError)):
 		err = fmt.Errorf("%w: it is longer than MaxErrorBytes (%d)", ErrBodyTruncated, maxBytes)
 	case !inTime:
@@ -110,7 +110,7 @@ func drain(resp *http.Response, maxBytes int, maxTime time.Duration) io.ReadClos
 		err = fmt.Errorf("%w: %w", ErrBodyTruncated, err)
 	}
 	// The attempts are over by the time that anyone reads this.
-	return io.NopCloser(io.MultiReader(bytes.NewReader(kept), failingReader{brace.NoRetry(err)}))
+	return kept, io.NopCloser(io.MultiReader(bytes.NewReader(kept), failingReader{brace.NoRetry(err)}))
 }
 
 type failingReader struct{ err error }

@@ -15,7 +15,7 @@ import (
 //
 // The body lasts until ctx ends, or until one Read has waited for idle, which
 // fails with [brace.ErrTimeout]. An idle of 0 or less sets no such limit. A
-// stream holds its bulkhead permit only until the attempt's time is up.
+// stream holds its bulkhead permit until it is closed or has ended.
 func Streaming(ctx context.Context, idle time.Duration) context.Context {
 	return context.WithValue(ctx, streamingKey{}, idle)
 }
@@ -30,7 +30,7 @@ func streamingOf(ctx context.Context) (idle time.Duration, ok bool) {
 // A stream is a request's context that can outlive its attempt. A nil one, which
 // ordinary requests have, does nothing.
 type stream struct {
-	cause                     func() error
+	ctx                       context.Context
 	cancel                    context.CancelCauseFunc
 	leaveAttempt, leaveCaller func() bool
 
@@ -44,7 +44,7 @@ func newStream(attempt, caller context.Context, idle time.Duration) (context.Con
 		return context.AfterFunc(leader, func() { cancel(context.Cause(leader)) })
 	}
 	s := &stream{
-		cause:        func() error { return context.Cause(ctx) },
+		ctx:          ctx,
 		cancel:       cancel,
 		leaveAttempt: follow(attempt),
 		leaveCaller:  follow(caller),
@@ -59,9 +59,10 @@ func newStream(attempt, caller context.Context, idle time.Duration) (context.Con
 	return ctx, s
 }
 
-// keep lets the stream go on when its attempt ends.
-func (s *stream) keep() {
+// keep lets the stream go on, with its permits, when its attempt ends.
+func (s *stream) keep(attempt context.Context) {
 	if s != nil {
+		brace.Outlast(attempt, s.ctx)
 		s.leaveAttempt()
 	}
 }
@@ -77,8 +78,8 @@ func (s *stream) read(body io.Reader, p []byte) (int, error) {
 // explain returns why the stream was ended, if it was. HTTP/2 says only
 // "context canceled".
 func (s *stream) explain(err error) error {
-	if s != nil && s.cause() != nil {
-		return s.cause()
+	if s != nil && context.Cause(s.ctx) != nil {
+		return context.Cause(s.ctx)
 	}
 	return err
 }

@@ -20,13 +20,35 @@ func TestStreamOutlastsItsAttempt(t *testing.T) {
 		proceed, dep := make(chan struct{}), persistent(t)
 		o := t.serve(beginThen(200, sendWhen(proceed, 100)))
 		body := t.open(bracehttp.Streaming(t.Context(), ample), t.client(dep), o.URL)
-		eventually(t, func() bool { return dep.Stats().Bulkhead.InUse == 0 }) // the attempt's time is up
+		time.Sleep(2 * short) // The attempt's time is up.
+		assert.Equal(t, 1, dep.Stats().Bulkhead.InUse)
 
 		close(proceed)
 		n, err := io.Copy(io.Discard, body)
 		assert.NoError(t, err)
 		assert.EqualValues(t, 105, n)
 		assert.Empty(t, o.saw("X-Request-Timeout-Ms")[0], "the server must not end it with the attempt")
+	})
+}
+
+func TestAStreamKeepsItsPermitUntilItIsClosedOrItsContextEnds(t *testing.T) {
+	synctest.Test(t, func(test *testing.T) {
+		t := newWire(test, 1)
+		dep := dependency(t, brace.Config{Timeout: time.Second, Bulkhead: brace.BulkheadConfig{MaxConcurrent: 5}})
+		c := t.clientWith(dep, bracehttp.TransportConfig{Base: handlerAsBase(answer(http.StatusOK))})
+		first := t.open(bracehttp.Streaming(t.Context(), 0), c, "http://origin.test")
+		ctx, cancel := context.WithCancel(bracehttp.Streaming(t.Context(), 0))
+		for range 4 {
+			t.open(ctx, c, "http://origin.test")
+		}
+		time.Sleep(time.Minute)
+		require.ErrorIs(t, t.get(c, "http://origin.test").err, brace.ErrBulkheadFull)
+
+		require.NoError(t, first.Close())
+		assert.Equal(t, 4, dep.Stats().Bulkhead.InUse)
+		cancel()
+		synctest.Wait()
+		assert.Zero(t, dep.Stats().Bulkhead.InUse)
 	})
 }
 

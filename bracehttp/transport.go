@@ -44,7 +44,7 @@ import (
 // net/http also resends some requests that the server may have acted on. For a
 // write the Transport stops that, by withholding GetBody from the Base. If a write
 // has no body, HTTP/2 does not tell a GOAWAY from a reset. Such a write is then
-// resent only if it has a key, or is a PUT or DELETE that is not under AtMostOnce.
+// resent only if it has a key, or is idempotent and not under AtMostOnce.
 // Reads are left to net/http, and the policy sees one attempt.
 //
 // A Base that is not an [http.Transport] may need GetBody, as one that signs

@@ -16,15 +16,23 @@ import (
 // cannotRun marks a refusal of our own, which no further attempt would get past.
 var cannotRun = brace.Verdict{Outcome: brace.Neutral, Retry: brace.NotRetryable, NotSent: true}
 
+// safety is what makes a request safe to repeat.
+type safety struct {
+	method          string
+	keyed, declared bool
+}
+
+func (s safety) repeatable() bool { return s.keyed || s.declared || idempotent(s.method) }
+
 // judgeResponse is the retry table's half for attempts that were answered.
-func judgeResponse(ctx context.Context, resp *http.Response, method string, keyed bool, retried []int) brace.Verdict {
+func judgeResponse(ctx context.Context, resp *http.Response, s safety, retried []int) brace.Verdict {
 	status, h := resp.StatusCode, resp.Header
 	if status < http.StatusBadRequest {
 		return brace.Verdict{Outcome: brace.Success}
 	}
 	inner := brace.VerdictOf(failureOf(resp)) // the Base may be a Transport too
 	gaveUp := shouldRetryIs(h, "false") || inner.GaveUp
-	final := gaveUp || headerIs(h, headerReplayed, "true") || inner.Outcome != brace.Success && inner.Retry == brace.NotRetryable
+	final := gaveUp || headerIs(h, headerReplayed, "true") || (inner.Outcome != brace.Success && inner.Retry == brace.NotRetryable)
 	invited := shouldRetryIs(h, "true") && !final
 
 	wait, throttled := throttling(status, h)
@@ -32,13 +40,13 @@ func judgeResponse(ctx context.Context, resp *http.Response, method string, keye
 	switch {
 	case throttled:
 		v.Outcome, v.Throttled = brace.Neutral, true
-		v.Retry = retryIf(status == http.StatusTooManyRequests || invited || keyed || idempotent(method))
-	case status == http.StatusConflict && keyed && (!final || h.Get(headerRetryAfter) != ""):
+		v.Retry = retryIf(status == http.StatusTooManyRequests || invited || s.repeatable())
+	case status == http.StatusConflict && s.keyed && (!final || h.Get(headerRetryAfter) != ""):
 		v.Outcome, v.Retry = brace.Neutral, brace.Retryable // the first send may still be running
 	case slices.Contains(retried, status), status >= http.StatusInternalServerError && outOfTime(ctx):
-		v.Retry = retryIf(invited || keyed || idempotent(method))
+		v.Retry = retryIf(invited || s.repeatable())
 	case status >= http.StatusInternalServerError:
-		v.Retry = retryIf(invited)
+		v.Retry = retryIf(invited || (s.declared && status == http.StatusInternalServerError))
 	case invited:
 		v.Outcome, v.Retry = brace.Neutral, brace.Retryable
 	default:
@@ -75,7 +83,7 @@ func (a *attempt) judgeError(err error) brace.Verdict {
 	case a.body.broken(), a.malformed(conns):
 		v.Outcome, v.Retry = brace.Neutral, brace.NotRetryable // the caller's fault
 	case v.Retry != brace.NotRetryable:
-		v.Retry = retryIf(!neterr.Futile(err) && (v.NotSent || a.keyed() || idempotent(a.out.Method)))
+		v.Retry = retryIf(!neterr.Futile(err) && (v.NotSent || a.safety().repeatable()))
 	}
 	if errors.Is(err, errMayHaveRun) {
 		v.Outcome = brace.Neutral // most likely it was a graceful GOAWAY

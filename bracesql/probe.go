@@ -27,7 +27,8 @@ func (s sqlTx) Probe(ctx context.Context) error {
 		return nil
 	}
 	_, err := s.tx.ExecContext(ctx, probeQuery)
-	lost := recognize.Error(err) == recognize.Transient || neterr.Transient(err)
+	kind, _ := serverReply(err)
+	lost := kind == recognize.Transient || kind == recognize.Lost || neterr.Transient(err)
 	if lost || (errors.Is(err, driver.ErrBadConn) || fromPgxConnection(err)) && s.isClosed(ctx) {
 		return err
 	}

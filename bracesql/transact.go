@@ -73,7 +73,8 @@ func TransactWith[T Tx](ctx context.Context, p brace.Policy,
 	begin func(context.Context) (T, error), fn func(context.Context, T) error,
 ) error {
 	var last ending
-	err := p.Do(ctx, func(ctx context.Context) error {
+	// An attempt that timed out or lost its connection before COMMIT was rolled back.
+	err := p.Do(brace.Idempotent(ctx), func(ctx context.Context) error {
 		// Marking the error is not enough to stop a second run: Classify can replace
 		// a mark, and a user's policy can ignore it.
 		if !last.final {

@@ -24,6 +24,7 @@ type call struct {
 	callersKey    bool // the caller chose a key, so its own repeat would have the same
 	keyInMetadata bool // and put it in the metadata itself
 	sentKey       bool // the last attempt had a key, the caller's or the policy's
+	markedSafe    bool // the call is [brace.Idempotent]
 
 	inputs  []grpc.CallOption // given to every attempt
 	outputs []grpc.CallOption // served once, from the last attempt
@@ -42,11 +43,12 @@ func (c *client) begin(ctx context.Context, conn *grpc.ClientConn, method string
 	}
 	ctx = call.offerKey(ctx)
 	_, call.callersKey = brace.IdempotencyKey(ctx)
-	return ctx, call
+	return brace.WithDefaultQuota(ctx, callQuota{call, ctx}), call
 }
 
 // outgoing returns an attempt's context with the metadata that we add.
 func (c *call) outgoing(ctx context.Context) context.Context {
+	c.markedSafe = brace.IsIdempotent(ctx)
 	if c.sendPriority {
 		ctx = withPriorityMetadata(ctx)
 	}

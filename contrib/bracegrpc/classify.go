@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -30,7 +31,7 @@ func (c *call) classify(ctx context.Context, err error, keyed bool) error {
 	header, trailer, _ := c.last.received()
 	pause, asked, forbidden := requestedPause(s, trailer)
 
-	v := verdictFor(s.Code(), asked, c.last.unsent())
+	v := verdictFor(s, asked, c.last.unsent())
 	if fault, unsent := c.callersFault(s); fault {
 		v = brace.Verdict{Outcome: brace.Neutral, Retry: brace.NotRetryable, NotSent: v.NotSent || unsent}
 	}
@@ -54,17 +55,17 @@ func (c *call) classify(ctx context.Context, err error, keyed bool) error {
 }
 
 func (c *call) declaredIdempotent() bool {
-	return c.idempotent.has(c.method) || declaredLevel(c.method) != descriptorpb.MethodOptions_IDEMPOTENCY_UNKNOWN
+	return c.markedSafe || c.idempotent.has(c.method) || declaredLevel(c.method) != descriptorpb.MethodOptions_IDEMPOTENCY_UNKNOWN
 }
 
-func verdictFor(code codes.Code, askedForPause, unsent bool) brace.Verdict {
-	switch {
+func verdictFor(s *status.Status, askedForPause, unsent bool) brace.Verdict {
+	switch code := s.Code(); {
 	case code == codes.Unavailable, code == codes.DeadlineExceeded:
 		return brace.Verdict{Retry: brace.Retryable, NotSent: unsent}
 	case unsent:
 		// Bad metadata, missing credentials or a closed client: the fault is on this side.
 		return brace.Verdict{Outcome: brace.Neutral, Retry: brace.NotRetryable, NotSent: true}
-	case code == codes.ResourceExhausted && askedForPause:
+	case code == codes.ResourceExhausted && (askedForPause || !aboutSize(s)):
 		return brace.Verdict{Outcome: brace.Neutral, Retry: brace.Retryable, Throttled: true}
 	case code == codes.Aborted && askedForPause:
 		return brace.Verdict{Outcome: brace.Neutral, Retry: brace.Retryable}
@@ -75,6 +76,11 @@ func verdictFor(code codes.Code, askedForPause, unsent bool) brace.Verdict {
 	default:
 		return brace.Verdict{Retry: brace.NotRetryable}
 	}
+}
+
+// aboutSize knows how the gRPC libraries for Go, C and Java word a message that is too large.
+func aboutSize(s *status.Status) bool {
+	return strings.Contains(s.Message(), "larger than max") || strings.Contains(s.Message(), "exceeds maximum size")
 }
 
 func isServerFault(code codes.Code) bool {

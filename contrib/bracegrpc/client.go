@@ -50,17 +50,17 @@ func (c ClientConfig) Validate() error {
 // cfg is not valid.
 //
 // Once a call may have been sent, it is repeated only if it is safe: its method
-// is declared idempotent, or it has an idempotency key, which travels as the
-// metadata idempotency-key. A key in the outgoing metadata wins over one from
+// is declared idempotent, the call is [brace.Idempotent], or it has an idempotency key,
+// which travels as the metadata idempotency-key. A key in the outgoing metadata wins over one from
 // [brace.WithIdempotencyKey], and that over one that p makes.
 //
 //	Attempt                          Retried                       Breaker
 //	no connection, so never sent     always                        failure
 //	the caller's own doing           no                            neutral
 //	Unavailable, DeadlineExceeded    if safe                       failure
-//	ResourceExhausted, with a pause  if safe                       neutral; throttled
+//	ResourceExhausted                if safe                       neutral; throttled
+//	  about the size of a reply      no                            failure
 //	Aborted, with a pause            if safe                       neutral
-//	ResourceExhausted, with none     no                            failure
 //	Internal, Unknown, DataLoss,
 //	  Canceled by the server         if safe and a pause is given  failure
 //	any other code                   no                            success
@@ -74,6 +74,9 @@ func (c ClientConfig) Validate() error {
 // A server gives a pause in the trailer grpc-retry-pushback-ms or a RetryInfo
 // detail, and the longer one counts. A pushback that is negative or unreadable
 // forbids a retry, here and in every layer above.
+//
+// What is learned from throttled answers binds only calls with the same method and
+// credentials. [brace.WithQuota] names a quota that those do not show.
 //
 // An error has the status of the last attempt, details included. If there was
 // none, an open breaker is Unavailable, a full bulkhead or rate limit is

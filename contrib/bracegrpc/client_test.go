@@ -29,7 +29,7 @@ func TestEveryCodeIsClassified(t *testing.T) {
 	for code, want := range map[codes.Code][2]row{ // without a pause, and with one
 		codes.Unavailable:        {retried, retried},
 		codes.DeadlineExceeded:   {retried, retried},
-		codes.ResourceExhausted:  {failure, {brace.Neutral, 3}},
+		codes.ResourceExhausted:  {{brace.Neutral, 3}, {brace.Neutral, 3}},
 		codes.Internal:           {failure, retried},
 		codes.Unknown:            {failure, retried},
 		codes.DataLoss:           {failure, retried},

@@ -3,6 +3,7 @@ package bracegrpc_test
 import (
 	"context"
 	"net"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -17,11 +18,13 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/test/bufconn"
 
+	pb "google.golang.org/grpc/interop/grpc_testing"
+
 	"github.com/brace-go/brace"
 	"github.com/brace-go/brace/contrib/bracegrpc"
 )
 
-func TestResourceExhaustedWithAPauseIsThrottling(t *testing.T) {
+func TestResourceExhaustedIsThrottlingUnlessItIsAboutSize(t *testing.T) {
 	exhausted := status.Error(codes.ResourceExhausted, "quota")
 	for name, c := range map[string]struct {
 		err       error
@@ -30,7 +33,8 @@ func TestResourceExhaustedWithAPauseIsThrottling(t *testing.T) {
 	}{
 		"RetryInfo":    {withRetryInfo(t, codes.ResourceExhausted, time.Second), nil, true},
 		"pushback":     {exhausted, []string{"1000"}, true},
-		"no pause":     {exhausted, nil, false},
+		"no pause":     {exhausted, nil, true},
+		"too large":    {status.Error(codes.ResourceExhausted, "grpc: received message larger than max (9 vs. 4)"), nil, false},
 		"another code": {errUnavailable, []string{"1000"}, false},
 	} {
 		d := fragile(t)
@@ -40,8 +44,34 @@ func TestResourceExhaustedWithAPauseIsThrottling(t *testing.T) {
 		})).client(t, d, bracegrpc.ClientConfig{}).UnaryCall(t.Context(), &request{})
 
 		assert.Equal(t, c.throttled, brace.VerdictOf(err).Throttled, name)
-		assert.Equal(t, c.throttled, d.Stats().State == brace.StateClosed, name)
+		assert.Equal(t, c.throttled || name == "too large", d.Stats().State == brace.StateClosed, name)
 	}
+}
+
+func TestASpentQuotaBindsOnlyItsCredentialAndMethod(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		spent := withRetryInfo(t, codes.ResourceExhausted, time.Hour)
+		d := dependency(t, brace.Config{})
+		client := serveInBubble(t, doing(func(ctx context.Context) error {
+			if method, _ := grpc.Method(ctx); strings.HasSuffix(method, "/UnaryCall") && metadata.ValueFromIncomingContext(ctx, "authorization")[0] == "a" {
+				return spent
+			}
+			return nil
+		})).client(t, d, bracegrpc.ClientConfig{})
+		as := func(token string) context.Context {
+			return metadata.AppendToOutgoingContext(t.Context(), "authorization", token)
+		}
+		for range 100 {
+			_, err := client.UnaryCall(as("a"), &request{})
+			require.Error(t, err)
+			_, err = client.UnaryCall(as("b"), &request{})
+			require.NoError(t, err)
+			_, err = client.EmptyCall(as("a"), &pb.Empty{})
+			require.NotErrorIs(t, err, brace.ErrRateLimited)
+			time.Sleep(50 * time.Millisecond)
+		}
+		assert.Less(t, d.Stats().Throttled, uint64(50))
+	})
 }
 
 func TestPatientCallNeverRepeatsAThrottledWrite(t *testing.T) {

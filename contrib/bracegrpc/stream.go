@@ -27,8 +27,7 @@ import (
 // From then on only the caller's context bounds the stream, and p does not
 // restart it, so no message is ever delivered twice. If the server or the network
 // then fails it, that counts in p's Stats and for its breaker; the caller's own
-// deadline does not. It keeps its bulkhead permit until it ends or the attempt's
-// time is up.
+// deadline does not. It keeps its bulkhead permit until it ends.
 //
 // A key is sent, but does not make a stream safe to repeat, since [Idempotency]
 // cannot replay one.
@@ -96,6 +95,7 @@ func (s *clientStream) setUp(request any) {
 			s.wire.cancel()
 			return nil, s.call.classify(ctx, err, false)
 		}
+		brace.Outlast(ctx, s.wire.finished)
 		return ctx, nil
 	})
 	s.attemptCtx, s.release, s.err = attemptCtx, release, withStatus(err)

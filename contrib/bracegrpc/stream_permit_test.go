@@ -56,7 +56,6 @@ func TestAbandonedStreamFreesItsPermit(t *testing.T) {
 		"cancelled":         func(s duplex) { s.cancel() },
 		"connection closed": func(s duplex) { _ = s.conn.Close() },
 		"send failed":       func(s duplex) { _ = s.SendMsg("not a message") },
-		"attempt's time up": func(duplex) { time.Sleep(time.Hour) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -67,8 +66,8 @@ func TestAbandonedStreamFreesItsPermit(t *testing.T) {
 				defer cancel()
 				s, err := pb.NewTestServiceClient(conn).FullDuplexCall(ctx)
 				require.NoError(t, err)
-				synctest.Wait()
-				require.Equal(t, 1, bulkhead.Usage().InUse)
+				time.Sleep(2 * time.Hour)
+				require.Equal(t, 1, bulkhead.Usage().InUse, "the permit outlasts the attempt's time")
 
 				abandon(duplex{s, conn, cancel})
 				synctest.Wait()

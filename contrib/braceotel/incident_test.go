@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"strconv"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -34,8 +35,8 @@ func incident(t *testing.T, look func(*testing.T, service), opts ...metric.Optio
 
 func breakPayments(ctx context.Context, s service) {
 	payments := s.dependency(brace.Config{
-		Name: "payments", Timeout: time.Second,
-		Retry:         brace.RetryConfig{Jitter: brace.NoJitter, Budget: brace.NewBudget(brace.BudgetConfig{Reserve: 3, Ratio: 0.001})},
+		Name: "payments", Timeout: time.Second, Idempotent: true,
+		Retry:         brace.RetryConfig{Jitter: brace.NoJitter, Budget: brace.NewBudget(brace.BudgetConfig{Reserve: 2, Ratio: 0.001})},
 		Breaker:       brace.BreakerConfig{ConsecutiveFailures: 4, OpenFor: time.Hour},
 		AdaptiveLimit: brace.AdaptiveLimitConfig{Disabled: true},
 	})
@@ -83,9 +84,23 @@ func hedgeSlowSearches(ctx context.Context, s service) {
 
 func overloadReports(ctx context.Context, s service) {
 	reports := s.Observe("reports", brace.NewAdaptiveLimit(brace.AdaptiveLimitConfig{Timeout: time.Second}))
+	var mu sync.Mutex
+	freeAt := time.Now()
+	oneAtATime := func(ctx context.Context) error {
+		mu.Lock()
+		freeAt = time.Now().Add(max(time.Until(freeAt), 0) + 20*time.Millisecond)
+		done := time.After(time.Until(freeAt))
+		mu.Unlock()
+		select {
+		case <-done:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 	for calls := 0; reports.Stats().Refusals == 0; calls++ {
 		require.Less(s.t, calls, 1000, "the adaptive limit never refused")
-		go func() { _ = reports.Do(ctx, hang) }()
+		go func() { _ = reports.Do(ctx, oneAtATime) }()
 		time.Sleep(10 * time.Millisecond)
 		synctest.Wait() // Stats counts a refusal before the observers hear of it.
 	}

@@ -13,23 +13,26 @@ import (
 	"github.com/brace-go/brace"
 )
 
+const overloadTimeout = 5 * time.Second // the default
+
 // BenchmarkOverload offers PostgreSQL, through a pool of 8 connections, queries of
-// 40 ms: 100 a second for 3 s, and then 400 for 15 s, which is twice its capacity.
+// 40 ms: 100 a second for 3 s, and then 400 for 25 s, which is twice its capacity.
 // It reports the queries that succeed in the overload as a share of that capacity,
-// and their latency in multiples of the median before it.
+// and their latency in multiples of the median before it. The settled median is of
+// the queries that began after three timeouts.
 //
 //	go test -run '^$' -bench Overload -benchtime 1x
 func BenchmarkOverload(b *testing.B) {
 	const (
 		connections, query = 8, 40 * time.Millisecond
-		calm, overload     = 3 * time.Second, 15 * time.Second
+		calm, overload     = 3 * time.Second, 25 * time.Second
 	)
 	dependency, err := brace.New(brace.Config{Name: "postgres"})
 	require.NoError(b, err)
 	for _, client := range []struct {
 		name   string
 		policy brace.Policy
-	}{{"timeout only", brace.NewTimeout(5 * time.Second)}, {"brace", dependency}} {
+	}{{"timeout only", brace.NewTimeout(overloadTimeout)}, {"brace", dependency}} {
 		b.Run(client.name, func(b *testing.B) {
 			db := newDatabase(b, "pool_min_conns=8", "pool_max_conns=8")
 			call := func() error {
@@ -39,12 +42,15 @@ func BenchmarkOverload(b *testing.B) {
 				})
 			}
 			for b.Loop() {
-				usual, _ := offerQueries(100, calm, call)
-				took, inTime := offerQueries(400, overload, call)
+				usual, _, _ := offerQueries(100, calm, call)
+				took, settled, inTime := offerQueries(400, overload, call)
 				require.NotEmpty(b, usual)
 				require.NotEmpty(b, took)
 				b.ReportMetric(100*float64(inTime)/(connections*float64(overload/query)), "%capacity")
 				b.ReportMetric(float64(took[len(took)/2])/float64(usual[len(usual)/2]), "median/usual")
+				if len(settled) > 0 {
+					b.ReportMetric(float64(settled[len(settled)/2])/float64(usual[len(usual)/2]), "settled/usual")
+				}
 				b.ReportMetric(float64(took[len(took)*99/100])/float64(usual[len(usual)/2]), "p99/usual")
 			}
 			b.ReportMetric(0, "ns/op")
@@ -53,8 +59,8 @@ func BenchmarkOverload(b *testing.B) {
 }
 
 // offerQueries makes calls at Poisson times, however earlier ones fare. It returns the
-// sorted latencies of the successes, and how many of them ended within length.
-func offerQueries(rate float64, length time.Duration, call func() error) (took []time.Duration, inTime int) {
+// sorted latencies of the successes and of the settled ones, and how many ended within length.
+func offerQueries(rate float64, length time.Duration, call func() error) (took, settled []time.Duration, inTime int) {
 	var mu sync.Mutex
 	var calls sync.WaitGroup
 	random, began := rand.New(rand.NewPCG(1, 1)), time.Now()
@@ -67,12 +73,17 @@ func offerQueries(rate float64, length time.Duration, call func() error) (took [
 			ended := time.Since(began)
 			mu.Lock()
 			defer mu.Unlock()
-			if took = append(took, ended-due); ended < length {
+			took = append(took, ended-due)
+			if due > 3*overloadTimeout {
+				settled = append(settled, ended-due)
+			}
+			if ended < length {
 				inTime++
 			}
 		})
 	}
 	calls.Wait()
 	slices.Sort(took)
-	return took, inTime
+	slices.Sort(settled)
+	return took, settled, inTime
 }

@@ -13,13 +13,13 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestCheckoutsStayQuickWhileTheExportIsShed(t *testing.T) {
 	t.Parallel()
-	const last = 4
+	const last = 5
 	r, err := trade(newShop, last+1)
 	require.NoError(t, err)
 
 	assert.Len(t, r.checkouts[last].succeeded, checkoutRate)
 	assert.Less(t, r.checkouts[last].median(), timeout/4, "a plain client's have timed out by now")
-	assert.Positive(t, r.exports[last].failed)
+	assert.Positive(t, r.exports[last-1].failed)
 	assert.NotEmpty(t, r.exports[last].succeeded)
 }
 

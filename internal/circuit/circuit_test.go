@@ -10,64 +10,56 @@ import (
 	"github.com/brace-go/brace/internal/circuit"
 )
 
-func TestWhatIsAnOutage(t *testing.T) {
-	// f fails, r is a retry that fails, t times out after a second, s succeeds, w
-	// begins and stays in flight, a dot is 100 ms and a comma a minute.
+func TestWhenARunIsLong(t *testing.T) {
+	// f fails, r is a retry that fails, and a dot is 100 ms.
 	ten := strings.Repeat("f", 10)
-	partial := strings.Repeat("fffs", 20)
 	for name, tc := range map[string]struct {
-		steps string // Only the last may find an outage.
-		down  bool
+		steps string // Only the last may make the run long.
+		long  bool
 	}{
-		"ten over 400 ms":                {"fffffffff....f", true},
-		"nine":                           {"ffffffff....f", false},
-		"a blip":                         {ten + ten + "...f", false},
-		"a blip whose retries fail":      {ten + "....r", true},
-		"retries are not requests":       {"frrfrrfrr....frrfrr", false},
-		"a success between":              {"fffff....sfffff", false},
-		"a witness may still succeed":    {"fw" + ten + "....f", false},
-		"a witness that is stuck":        {"fw" + ten + ",f", true},
-		"timeouts in a silence":          {"s..........tttttttttt", true},
-		"timeouts beside answers":        {"..........stttttttttt", false},
-		"a long run in partial failure":  {partial + ten + "...." + ten, false},
-		"a far longer one":               {partial + ten + ten + "fffffffff....f", true},
-		"partial failure is forgotten":   {partial + ",fffffffff....f", true},
-		"one blip hides no later outage": {strings.Repeat(ten, 99) + "s" + strings.Repeat(ten, 4) + "....f", true},
+		"ten over 400 ms":           {"fffffffff....f", true},
+		"nine":                      {"ffffffff....f", false},
+		"a blip":                    {ten + ten + "...f", false},
+		"a blip whose retries fail": {ten + "....r", true},
+		"retries are not requests":  {"frrfrrfrr....frrfrr", false},
 	} {
-		var o circuit.Outage
+		var run circuit.Run
 		var now time.Duration
-		down := false
 		for i, step := range tc.steps {
-			assert.False(t, down, "%s: before step %d", name, i)
-			switch step {
-			case '.':
+			assert.False(t, run.Long(), "%s: before step %d", name, i)
+			if step == '.' {
 				now += 100 * time.Millisecond
-			case ',':
-				now += time.Minute
-			case 's':
-				o.Succeeded(now, true)
-			case 'w':
-				o.Begin(now)
-			default:
-				f := circuit.Failure{Witness: o.Begin(now), Repeat: step == 'r'}
-				if step == 't' {
-					f.TimedOut = time.Second
-				}
-				down = o.Failed(now, f, 10*time.Second, 2*time.Second)
+			} else {
+				run.Fail(now, step == 'r')
 			}
 		}
-		assert.Equal(t, tc.down, down, name)
+		assert.Equal(t, tc.long, run.Long(), name)
 	}
 }
 
-func TestDoubtLastsOnlyWhileResultsFail(t *testing.T) {
-	var d circuit.Doubt
-	assert.False(t, d.PutsOff())
-	d.Raise()
-	assert.Equal(t, []bool{true, true, false}, []bool{d.PutsOff(), d.PutsOff(), d.PutsOff()})
-	d.Raise()
-	d.Clear()
-	assert.False(t, d.PutsOff())
+func TestSamplesThinOutButNeverStop(t *testing.T) {
+	var run circuit.Run
+	now := time.Minute
+	run.Fail(0, false)
+	for !run.Long() {
+		run.Fail(now, false)
+	}
+	samplesIn := func(calls int, gap time.Duration) (samples int) {
+		for range calls {
+			now += gap
+			if run.Sample(now) {
+				samples++
+				run.Fail(now, false)
+			}
+		}
+		return samples
+	}
+	assert.Equal(t, 8, samplesIn(16, time.Millisecond), "every other call at first")
+	samplesIn(5000, time.Millisecond)
+	assert.Equal(t, 100, samplesIn(3200, time.Millisecond), "then one in 32")
+	assert.Equal(t, 10, samplesIn(10, time.Second), "and all, if they are a second apart")
+	assert.False(t, run.Stale(now+time.Minute, time.Minute))
+	assert.True(t, run.Stale(now+2*time.Minute, time.Minute))
 }
 
 func TestATrialIsDecidedOnce(t *testing.T) {

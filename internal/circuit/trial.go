@@ -1,6 +1,7 @@
 package circuit
 
 import (
+	"context"
 	"math"
 	"slices"
 	"sync"
@@ -8,7 +9,7 @@ import (
 	"time"
 )
 
-// A Result is what one probe, or a whole trial, has shown.
+// A Result is what one attempt, or a whole trial, has shown.
 type Result uint8
 
 // The results.
@@ -40,13 +41,35 @@ type Trial struct {
 	sawNested      bool
 }
 
-// A Probe is the permit of one trial call.
+// A Probe is the permit of one trial call, or of a sample in an outage.
 type Probe struct {
-	Lease time.Duration
+	outer   *Probe // the probe that this one runs in, if any
+	sampled *phase // set for a sample
 
-	start    time.Duration
-	outer    *Probe      // the probe that this one runs in, if any
-	hindered atomic.Bool // A breaker refused a call nested in it.
+	start, lease time.Duration
+	unclaim      func()
+	alone        bool
+	hindered     atomic.Bool // A breaker refused a call nested in it.
+}
+
+type probeKey struct{}
+
+// Within returns the context for the attempt that has p, and for the calls nested in it.
+func Within(ctx context.Context, p *Probe) context.Context {
+	return context.WithValue(ctx, probeKey{}, p)
+}
+
+func probeOf(ctx context.Context) *Probe {
+	p, _ := ctx.Value(probeKey{}).(*Probe)
+	return p
+}
+
+// Alone reports whether p is a trial's only probe, for which every other call is refused.
+func (p *Probe) Alone() bool { return p.alone }
+
+// samples reports whether p is, or runs in, a sample of an outage. p may be nil.
+func (p *Probe) samples(outage *phase) bool {
+	return p != nil && (p.sampled == outage || p.outer.samples(outage))
 }
 
 // NewTrial returns a trial that has admitted nothing yet.
@@ -61,12 +84,13 @@ func (t *Trial) Admit(now time.Duration, outer *Probe) *Probe {
 		return nil
 	}
 	if t.rules.Share > 0 {
-		if t.credit += t.rules.Share; t.credit < 1 {
+		t.credit += t.rules.Share
+		if t.credit < 1 {
 			return nil
 		}
 		t.credit--
 	}
-	p := &Probe{Lease: t.rules.Lease, start: now, outer: outer}
+	p := &Probe{outer: outer, start: now, lease: t.rules.Lease, alone: t.rules.Probes == 1}
 	t.running = append(t.running, p)
 	return p
 }
@@ -137,9 +161,9 @@ func (t *Trial) Finish(p *Probe, now time.Duration, r Result) Result {
 // dependency that is slower than the lease could never close the breaker.
 func (t *Trial) expire(now time.Duration) {
 	t.running = slices.DeleteFunc(t.running, func(p *Probe) bool {
-		expired := now-p.start >= p.Lease
+		expired := now-p.start >= p.lease
 		if expired {
-			t.rules.Lease = max(t.rules.Lease, 2*min(p.Lease, math.MaxInt64/2))
+			t.rules.Lease = max(t.rules.Lease, 2*min(p.lease, math.MaxInt64/2))
 		}
 		return expired
 	})

@@ -4,29 +4,32 @@
 // A [Controller] makes the decisions. It is a state machine that takes the time as
 // an argument. A [Limiter] adds the clock, the lock and the queue of waiting calls.
 //
-// The method is that of TCP's BBR. Calls that have become slow may be queueing, or
-// the dependency may simply be slower, and only an experiment can tell: halve the
-// calls in flight, and see whether the latency falls. Once it stops falling, that is
-// the dependency's own latency. By Little's law, throughput times that latency is
-// how many calls it serves side by side, and the limit is a little more.
+// A queue delays every call, while costly or hanging calls delay only themselves. So,
+// like CoDel, the controller watches the quickest call and not the mean. While there is
+// no limit, a detector waits for even the quickest to be slow. The limit then moves
+// once a round, to bring that round's quickest call to twice the usual latency. If
+// halving the load makes no call quicker, there was no queue, and the limit is lifted.
+//
+// Invariant: the limit is 0, which means none, or at least 1.
 package overload
 
 import (
-	"cmp"
 	"math"
 	"time"
 )
 
-// A State is what a [Controller] is doing.
-type State uint8
-
-// The states.
 const (
-	Unlimited State = iota // Calls are about as quick as usual.
-	Checking               // They seem slow. It holds the load steady, and measures.
-	Probing                // They are slow. It has halved the load, and measures again.
-	Limiting               // It keeps the load a little above the dependency's capacity.
-	Stalled                // Calls time out and none is answered. It sends one at a time.
+	// A cut has helped if the quickest call takes at most this share of what it took.
+	helpedShare = 0.8
+	// It has had its chance once the load is down to this share: about half.
+	halvedShare = 0.55
+	// The limit is lifted after this many rounds in which it held no call back.
+	idleRounds = 4
+	// In timeouts: how long calls must have run out of time before more are refused
+	// early, and how long nothing must have happened before all is forgotten.
+	lastingTimeouts = 2
+	// A call that is refused early has waited for this many times the target.
+	shortWaitTargets = 8
 )
 
 // An Outcome is how a call ended.
@@ -34,21 +37,16 @@ type Outcome uint8
 
 // The outcomes.
 const (
-	Abandoned Outcome = iota // It says nothing of the load.
-	Answered
-	Failed // quickly
-	TimedOut
+	Unknown    Outcome = iota // It says nothing of the load.
+	Answered                  // It took as long as the dependency needed.
+	Unanswered                // Its time ran out, so the dependency needed longer.
 )
-
-// What was learned in trouble is out of date after this long without a call.
-const forgetAfter = 5 * time.Second
 
 // A Ticket stands for one admitted call.
 type Ticket struct {
-	start         time.Duration
-	load          int32  // calls in flight, this one included
-	round         uint32 // 0 if it belongs to none
-	repeat, first bool
+	start time.Duration
+	load  int32 // calls in flight, this one included
+	round uint32
 }
 
 // A Controller decides how many calls may be in flight. It has no lock. Its zero
@@ -56,190 +54,173 @@ type Ticket struct {
 type Controller struct {
 	Timeout time.Duration // how long callers wait for an answer
 
-	state State
-	limit float64
-
 	detector detector
 	round    round
-	backlog  backlog
-	silence  silence
-	lag      lag
-
-	activeAt time.Duration
-
 	episode
+
+	activeAt, forgottenAt time.Duration
 }
 
-// State returns what the controller is doing.
-func (c *Controller) State() State { return c.state }
+// An episode is what the controller knows while there is a limit.
+type episode struct {
+	limit  float64
+	own    time.Duration // the dependency's latency with no queue
+	before level         // what the present run of cuts started from; zero if there is none
+	proven bool          // A cut has helped, or calls have timed out in a queue.
+	idle   int           // rounds in a row that held no call back
+
+	firstLoss, lastLoss time.Duration // when calls ran out of time waiting; 0 if none has lately
+}
+
+// A level is a load, and how long the quickest call took under it.
+type level struct {
+	load     float64
+	quickest time.Duration
+}
 
 // Limit returns how many calls may be in flight, or 0 for any number.
-func (c *Controller) Limit() int {
-	limit := c.limit
-	switch {
-	case c.state == Unlimited:
-		return 0
-	case c.state == Stalled:
-		return 1
-	case c.state == Probing && c.round.nearlyOver(): // Its stragglers need no low load.
-		limit *= 2
-	}
-	return int(max(math.Round(limit), 1))
+func (c *Controller) Limit() int { return int(math.Round(c.limit)) }
+
+// Proven reports whether the limit rests on more than a suspicion.
+func (c *Controller) Proven() bool { return c.proven }
+
+// Calm reports whether a sample of the calls is enough to watch.
+func (c *Controller) Calm() bool { return c.limit == 0 && c.detector.slowAnswers == 0 }
+
+// NewestFirst reports whether calls have lately run out of time waiting, so that
+// serving them in order would only make them all late. This is adaptive LIFO.
+func (c *Controller) NewestFirst() bool { return c.firstLoss > 0 }
+
+// ForgetsAt returns when the limit will be lifted, unless a call begins or ends first.
+func (c *Controller) ForgetsAt() time.Duration {
+	return c.activeAt + lastingTimeouts*min(c.Timeout, math.MaxInt64/(2*lastingTimeouts))
 }
 
-// HoldsRepeats reports whether retries and hedges should wait for the next answer.
-func (c *Controller) HoldsRepeats() bool { return c.silence.holdsRepeats() }
-
-// Latency returns how long calls have taken lately.
-func (c *Controller) Latency() time.Duration { return c.detector.recent.latency }
-
-// NewestFirst reports whether calls keep coming faster than they can be served, so
-// that serving them in order would only make them all late. This is adaptive LIFO.
-func (c *Controller) NewestFirst() bool { return c.queueing == proven && c.backlog.standing() }
-
-// Shedding reports whether that has gone on for so long that calls should not wait
-// for more than ShortWait, as in CoDel.
-func (c *Controller) Shedding() bool { return c.queueing == proven && c.backlog.lasting }
-
-// ShortWait returns how long a call may wait while the controller is shedding.
-func (c *Controller) ShortWait() time.Duration { return max(shortWait*c.detector.usual, noise) }
-
-// untroubled reports whether a sample of the calls is enough to watch.
-func (c *Controller) untroubled() bool {
-	return c.state == Unlimited && c.detector.score == 0 && c.silence.timeouts == 0
-}
-
-// Observe takes in the time, and how many calls are in flight and waiting.
-func (c *Controller) Observe(now time.Duration, inFlight, waiting int) {
-	switch frozen := c.silence.frozenFor(now); {
-	case now-c.activeAt-forgetAfter > c.Timeout:
+// Observe takes in the time. After a long stillness, it forgets the limit and the calls
+// in flight: there was no traffic, the process was frozen, or those calls are stuck.
+func (c *Controller) Observe(now time.Duration) {
+	if now >= c.ForgetsAt() {
 		c.lift()
-	case frozen > c.Timeout && c.state != Stalled: // Nothing enforces the timeout.
-		c.stall(now, frozen)
+		c.activeAt, c.forgottenAt = now, now
 	}
-	if c.state != Unlimited && c.state != Stalled {
-		c.backlog.observe(now, c.ShortWait(), c.Timeout, inFlight, waiting)
+	if now-c.lastLoss > c.Timeout {
+		c.firstLoss = 0
 	}
 }
 
-// Admit notes a call that brings the number in flight to load. A repeat is a retry or a hedge.
-func (c *Controller) Admit(now time.Duration, load int, repeat bool) Ticket {
+// Full notes a call that found no room.
+func (c *Controller) Full() { c.round.heldBack = true }
+
+// Lost notes a call that has waited all of its time.
+func (c *Controller) Lost(now time.Duration) {
+	if c.firstLoss == 0 && c.limit > 0 {
+		c.firstLoss = now
+	}
+	c.lastLoss = now
+}
+
+// MayWait returns how long a call should wait, if it could wait for most and has
+// timeLeft until its deadline. Only the lowest priority is refused early.
+func (c *Controller) MayWait(now, most, timeLeft time.Duration, lowestPriority bool) time.Duration {
+	if lowestPriority && c.firstLoss > 0 && (now-c.firstLoss)/lastingTimeouts > c.Timeout {
+		most = min(most, shortWaitTargets*c.target())
+	}
+	return min(most, timeLeft-2*c.target())
+}
+
+// Admit notes a call that brings the number in flight to load.
+func (c *Controller) Admit(now time.Duration, load int) Ticket {
 	c.activeAt = now
-	c.silence.admitted(now, repeat)
-	t := Ticket{start: now, load: int32(load), repeat: repeat, first: c.detector.admitted()}
-	if c.state == Unlimited || c.state == Stalled || c.round.full {
-		return t
-	}
-	atLeast := min(noise, c.Timeout)
-	if c.state == Probing { // Calls are piling up meanwhile.
-		atLeast = 0
-	}
-	c.round.add(now, atLeast, load, &c.detector)
-	t.round = c.round.id
-	return t
-}
-
-// Overflow is for a call over the limit that can wait no longer. It reports whether
-// the call may go all the same, which it may until there is evidence of a queue.
-func (c *Controller) Overflow(waited time.Duration) bool {
-	c.backlog.waitedAt = c.activeAt // The limit is needed, even if no call has time to wait.
-	if c.queueing == proven && waited > c.Latency() {
-		c.backlog.growths = standingGrowths // It has stopped growing only because calls give up.
-	}
-	if c.queueing != unproven || c.state == Stalled {
-		return false
-	}
-	if c.state == Probing { // The experiment is not worth a call.
-		c.detector.usual = c.beforeProbe
-		c.enter(Limiting, 2*c.limit)
-	}
-	c.limit++
-	return true
+	c.round.admit(now, load, c.Limit())
+	return Ticket{now, int32(load), c.round.id}
 }
 
 // End notes how the call with ticket t ended, and how many are still in flight.
-// It reports whether the answer was slow before allowing for lag, which is when the
-// lag is worth measuring.
-func (c *Controller) End(now time.Duration, t Ticket, o Outcome, inFlight int) (seemedSlow bool) {
-	s := sample{now - t.start, float64(t.load)}
-	c.activeAt, c.silence.pending = now, 0
-	late := false
-	switch {
-	case o == Answered:
-		c.answered(now, s, t.first)
-	case o == Failed:
-		c.silence.end(now, false)
-	case o == TimedOut && s.latency > c.detector.usual: // An impatient caller shows nothing.
-		late = c.late(s.latency)
-		if c.silence.timedOut(t) {
-			c.stall(now, s.latency)
-		}
-	}
-
-	seemedSlow = o == Answered && s.latency > c.detector.slow(c.Timeout)
-	slow := late || seemedSlow && !c.lagExplains(now, s.latency)
-	switch {
-	case c.state != Unlimited:
-		c.measure(now, t, s, o, slow, late)
-	case slow && c.detector.countSlow(s, inFlight):
-		c.check(now, float64(inFlight))
-	case !slow && o == Answered:
-		c.detector.countQuick()
-	}
-	return seemedSlow
-}
-
-func (c *Controller) answered(now time.Duration, s sample, first bool) {
-	c.silence.end(now, s.latency > c.detector.slow(c.Timeout))
-	c.detector.answered(s)
-	switch {
-	case c.state == Unlimited:
-		c.detector.learn(s, first)
-	case c.state == Stalled && c.queueing == proven:
-		c.enter(Probing, c.limit)
-	case c.state == Stalled:
-		c.enter(Checking, c.limit)
-	}
-}
-
-// late reports whether a timeout was a queue's doing, which it was if answers come
-// near to timing out too. Calls that hang while others are as quick as ever are no queue.
-// The last answer counts beside the average, which stops moving once calls time out.
-func (c *Controller) late(took time.Duration) bool {
-	return max(c.detector.last, c.detector.recent.latency) > max(took/3, scale(cmp.Or(c.healthy, c.detector.usual), gain))
-}
-
-func (c *Controller) stall(now, took time.Duration) {
-	recent := c.detector.recent
-	if c.state == Unlimited {
-		c.begin(now, Stalled, gain*recent.load) // It may only have paused.
+func (c *Controller) End(now time.Duration, t Ticket, o Outcome, inFlight int) {
+	c.activeAt = now
+	if t.start < c.forgottenAt {
 		return
 	}
-	c.queueing, c.throughput, c.beforeProbe = proven, recent.throughput(), scale(took, headroom)
-	c.allowed = max(c.allowed, took)
-	c.enter(Stalled, min(c.limit, recent.load)/2)
-}
-
-func (c *Controller) check(now time.Duration, load float64) {
-	if load > c.Timeout.Seconds()*c.detector.streak.throughput() {
-		load /= 2 // If this is a queue, more calls at this load would only time out.
+	took := now - t.start
+	if o == Answered {
+		c.detector.learn(t.start, took)
 	}
-	c.begin(now, Checking, max(load, c.detector.recent.load))
+	switch {
+	case c.limit > 0:
+		c.round.end(t, o, took, c.target())
+		c.steer(now, inFlight)
+	case o == Answered && c.detector.queueGrows(took, c.Timeout, inFlight):
+		c.begin(episode{limit: float64(inFlight)})
+	case o == Unanswered && c.detector.timedOutInQueue(t.start, took, c.Timeout):
+		c.begin(episode{limit: max(float64(t.load)/2, 1), proven: true})
+	}
 }
 
-func (c *Controller) begin(now time.Duration, s State, limit float64) {
-	c.healthy = c.detector.usual
-	c.backlog = backlog{emptyAt: now, waitedAt: now, checkedAt: now, record: int(limit)}
-	c.enter(s, math.Ceil(limit))
+// target is what the quickest call of a round should take. It leaves most of the
+// way to the timeout for the slower ones.
+func (c *Controller) target() time.Duration { return min(2*c.own, c.own+(c.Timeout-c.own)/4) }
+
+// steer moves the limit if the round is over.
+func (c *Controller) steer(now time.Duration, inFlight int) {
+	r := c.round
+	if !r.over(now, c.Limit()) {
+		return
+	}
+	c.round = round{id: r.id + 1}
+	switch {
+	case r.quickest == 0:
+		c.limit, c.before, c.proven = max(min(c.limit, r.load)/2, 1), level{}, true
+	case r.quickest > c.target():
+		c.cut(r.level)
+	case r.heldBack || inFlight+1 >= c.Limit():
+		c.proven = c.proven || c.before.helpedTo(r.level)
+		c.limit, c.before, c.idle = c.limit*c.step(r.level), level{}, 0
+	default:
+		c.idle++
+		if c.idle == idleRounds {
+			c.lift()
+		}
+	}
+}
+
+// cut lowers the limit, unless that has been tried in vain.
+func (c *Controller) cut(now level) {
+	switch {
+	case c.before.helpedTo(now):
+		c.before, c.proven = now, true
+	case c.before == level{}:
+		c.before = now
+	case now.load <= halvedShare*c.before.load || c.limit == 1:
+		c.acceptLatency(now.quickest)
+		return
+	}
+	c.limit = max(c.limit*c.step(now), 1)
+}
+
+// acceptLatency undoes cuts that did not help, since the dependency is simply slower.
+func (c *Controller) acceptLatency(own time.Duration) {
+	c.limit, c.before, c.own, c.detector.usual = c.before.load, level{}, own, own
+	if !c.proven || own >= c.Timeout {
+		c.lift()
+	}
+}
+
+// step goes half of the way to the target, since one round is a small sample. It is
+// bounded, so that one very quick call cannot undo the limit.
+func (c *Controller) step(now level) float64 {
+	return min(math.Sqrt(float64(c.target())/float64(now.quickest)), 2)
+}
+
+func (l level) helpedTo(now level) bool {
+	return float64(now.quickest) <= helpedShare*float64(l.quickest)
+}
+
+func (c *Controller) begin(e episode) {
+	c.episode, c.round = e, round{id: c.round.id + 1}
+	c.own = max(c.detector.usual, 1)
 }
 
 func (c *Controller) lift() {
-	c.episode, c.silence = episode{}, silence{since: c.silence.since, chance: c.silence.chance}
-	c.detector.score, c.detector.mean = 0, max(c.detector.mean, c.detector.usual)
-	c.enter(Unlimited, 0)
-}
-
-// enter starts a round.
-func (c *Controller) enter(s State, limit float64) {
-	c.state, c.limit, c.round = s, limit, round{id: max(c.round.id+1, 1)}
+	c.episode = episode{}
+	c.detector.forget()
 }

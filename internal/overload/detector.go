@@ -1,99 +1,81 @@
 package overload
 
 import (
-	"math"
+	"cmp"
 	"time"
 )
 
 const (
-	// By Markov's inequality, at most 40% of calls take over 2.5 times their mean,
-	// however their latencies are distributed. So most of them can only after a change.
-	slowFactor = 2.5
-	// A call waits several times for a CPU, often for one of the Go scheduler's time slices.
-	cpuWaits  = 5
-	timeSlice = 10 * time.Millisecond
-	noise     = cpuWaits * timeSlice
-
-	longMemory  = 64 // answers
-	shortMemory = 8  // answers
-
-	quickWorth = 2 // slow calls
-	leastScore = 3
+	// The mean latency is a moving average over about this many answers. The first few are
+	// too few for a low mean to be more than luck.
+	meanAnswers = 256
+	fewAnswers  = 32
+	// An answer is slow if it took this share of the timeout, and this many times the usual.
+	slowShare = 1.0 / 8
+	slowTimes = 2.5
+	// After this many slow answers in a row, a queue shows in further growth by half: of the
+	// quickest of as many answers, and of the calls in flight, by a few more than chance adds.
+	runAnswers  = 6
+	growthTimes = 1.5
+	growthCalls = 3
 )
 
-// A detector keeps the statistics of answered calls, and notices when most calls
-// have become slow. It counts them with a cumulative sum (Page's CUSUM).
+// A detector learns the usual latency, and finds the start of a queue.
 type detector struct {
-	answers, firstCalls, firstAnswers int
-	// usual is the mean latency without a queue. Answers can only lower it, as a
-	// queue that grows slowly would drag it along. It takes a probe to raise it.
-	usual time.Duration
+	answers     int
+	mean, usual time.Duration // usual is the lowest mean since the dependency was last found to be slower
 
-	mean, spread, last time.Duration // The spread is the moving range, which a trend does not widen.
-	recent             sample
+	latest      time.Duration // how long the latest answer took
+	newestStart time.Duration // when the newest call began that has been answered
 
-	score  int
-	streak sample // the sum of the slow calls since the score was zero
+	slowRun
 }
 
-// A sample is a latency, and the calls that were in flight when it began.
-type sample struct {
-	latency time.Duration
-	load    float64
+// A slowRun is slow answers in a row. Its first few set the marks that growth must pass.
+type slowRun struct {
+	slowAnswers, slowerAnswers int
+	quickest                   time.Duration
+	ceiling                    int // of the calls in flight
 }
 
-func (s sample) plus(t sample) sample { return sample{s.latency + t.latency, s.load + t.load} }
-
-// throughput is in calls a second, by Little's law.
-func (s sample) throughput() float64 { return s.load / max(s.latency, 1).Seconds() }
-
-func (d *detector) answered(s sample) {
-	d.answers = min(d.answers+1, longMemory)
-	long, short := time.Duration(d.answers), min(d.answers, shortMemory)
-	d.mean += (s.latency - d.mean) / long
-	d.spread += ((s.latency - d.last).Abs() - d.spread) / long
-	d.last = s.latency
-	d.recent.latency += (s.latency - d.recent.latency) / time.Duration(short)
-	d.recent.load += (s.load - d.recent.load) / float64(short)
-}
-
-// admitted reports whether the call is one of the first, which set the usual latency.
-// The first answers would not do, as they are the quickest of many.
-func (d *detector) admitted() (first bool) {
-	d.firstCalls = min(d.firstCalls+1, shortMemory+1)
-	return d.firstCalls <= shortMemory
-}
-
-// learn updates the usual latency after an answer.
-func (d *detector) learn(s sample, first bool) {
-	switch {
-	case first:
-		d.firstAnswers++
-		d.usual += (s.latency - d.usual) / time.Duration(d.firstAnswers)
-		d.mean = max(d.mean, d.usual)
-	case d.firstAnswers == 0 && d.answers < longMemory, d.mean < d.usual:
+func (d *detector) learn(start, took time.Duration) {
+	d.latest, d.newestStart = took, max(d.newestStart, start)
+	d.answers = min(d.answers+1, meanAnswers)
+	d.mean += (took - d.mean) / time.Duration(d.answers)
+	if d.answers < fewAnswers || d.mean < d.usual {
 		d.usual = d.mean
 	}
 }
 
-// slow returns the latency above which a call is slow.
+// slow never lies past halfway from the usual latency to the timeout.
 func (d *detector) slow(timeout time.Duration) time.Duration {
-	slow := max(scale(d.usual, slowFactor), d.usual+noise)
-	if d.usual < timeout {
-		return min(slow, d.usual+(timeout-d.usual)/2)
-	}
-	return slow
+	slow := max(slowShare*float64(timeout), slowTimes*float64(d.usual))
+	return time.Duration(min(slow, float64(timeout/2+d.usual/2)))
 }
 
-func (d *detector) countQuick() { d.score = max(d.score-quickWorth, 0) }
-
-// countSlow reports whether slow calls now outnumber quick ones by more than chance.
-func (d *detector) countSlow(s sample, inFlight int) bool {
-	if d.score == 0 {
-		d.streak = sample{}
+// queueGrows takes in an answer, and reports whether answers keep getting slower as calls
+// pile up. A dependency that is merely slower has more in flight too, but not more and more.
+func (d *detector) queueGrows(took, timeout time.Duration, inFlight int) bool {
+	switch {
+	case took <= d.slow(timeout):
+		d.slowRun = slowRun{}
+	case d.slowAnswers < runAnswers:
+		d.slowAnswers++
+		d.quickest = min(cmp.Or(d.quickest, took), took)
+		d.ceiling = max(d.ceiling, int(growthTimes*float64(inFlight))+growthCalls)
+	case float64(took) < growthTimes*float64(d.quickest):
+		d.slowerAnswers = 0
+	default:
+		d.slowerAnswers++
 	}
-	d.score, d.streak = d.score+1, d.streak.plus(s)
-	return float64(d.score) >= max(leastScore, math.Sqrt(float64(inFlight)))
+	return d.slowerAnswers >= runAnswers && inFlight >= d.ceiling
 }
 
-func scale(d time.Duration, factor float64) time.Duration { return time.Duration(float64(d) * factor) }
+// timedOutInQueue reports whether a call timed out as the last in a line would: the call
+// before it was only just in time, and no later one has overtaken it.
+func (d *detector) timedOutInQueue(start, took, timeout time.Duration) bool {
+	return took > d.slow(timeout) && d.latest > timeout/2 && start >= d.newestStart
+}
+
+// forget keeps only the usual latency.
+func (d *detector) forget() { d.slowRun, d.latest = slowRun{}, 0 }

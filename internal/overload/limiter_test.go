@@ -18,17 +18,18 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+const ms = time.Millisecond
+
 func TestMostCallsOfABusyLimiterAreNotTimed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := overload.NewLimiter(time.Second)
 		timed := func(calls int, gap time.Duration) (n int) {
 			for range calls {
-				p := overload.Permit{}
-				if !l.TryUntimed() {
-					p, _ = l.TryAcquire(false)
+				p, _ := l.TryAcquire()
+				if p != (overload.Permit{}) {
 					n++
 				}
-				l.Release(p, overload.Answered, 0)
+				l.Release(p, overload.Answered)
 				time.Sleep(gap)
 			}
 			return n
@@ -58,9 +59,9 @@ func TestNoPermitOrWaiterIsLost(t *testing.T) {
 					took := []time.Duration{5 * ms, time.Duration(inFlight) * 2 * ms, 5 * ms, timeout}[time.Since(began)/time.Second%4]
 					outcome := overload.Answered
 					if time.Sleep(min(took, timeout)); took >= timeout {
-						outcome = overload.TimedOut
+						outcome = overload.Unanswered
 					}
-					l.Release(p, outcome, 0)
+					l.Release(p, outcome)
 				}
 			})
 		}
@@ -73,17 +74,14 @@ func TestNoPermitOrWaiterIsLost(t *testing.T) {
 }
 
 func acquire(l *overload.Limiter, random *rand.Rand) (overload.Permit, bool) {
-	repeat, patience := random.IntN(10) == 0, time.Duration(1+random.IntN(20))*ms
-	if l.TryUntimed() {
-		return overload.Permit{}, true
+	if random.IntN(50) == 0 {
+		return l.Force(), true
 	}
-	if p, ok := l.TryAcquire(repeat); ok {
+	if p, ok := l.TryAcquire(); ok {
 		return p, true
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Duration(1+random.IntN(20))*ms)
 	defer cancel()
-	if p, ok := l.Wait(ctx, queue.Class{Priority: int8(random.IntN(3))}, repeat); ok {
-		return p, true
-	}
-	return l.Overflow(patience, repeat)
+	p, err := l.Wait(ctx, queue.Class{Priority: int8(random.IntN(3))})
+	return p, err == nil
 }

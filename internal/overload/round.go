@@ -2,75 +2,47 @@ package overload
 
 import "time"
 
-const (
-	leastRound   = 8   // calls
-	precision    = 0.1 // of a round's mean, which decides how many more calls it needs
-	longestRound = 6   // latencies, after which it takes no more calls
+// roundCalls is how many calls a round needs. A small limit makes do with fewer.
+const roundCalls = 6
 
-	// Calls are lossy once this many of them are late, and this share.
-	leastLate = 3
-	lateShare = 0.25
-)
-
-// A round estimates the latency at one limit. It is a cohort: it takes the calls
-// that are admitted one after another, and ends when they all have. Counting
-// answers as they come would favour the quick ones.
+// A round is the calls that were admitted under one limit.
 type round struct {
-	id            uint32
-	began, latest time.Duration // its first and last admissions
-	full          bool
+	id uint32
+	level
 
-	ended, counted, slow int
-	cohort               tally
-	meanwhile            tally // every call that ends during it
-	sum                  sample
+	admitted   int
+	fullAt     time.Duration // when it had enough calls
+	unanswered time.Duration // how long a call has waited for an answer in vain
+	heldBack   bool          // A call has found no room.
 }
 
-// add takes a call in. The round is full once its mean will be precise enough, and
-// the load and the noise have had time to even out. A high load brings more calls in no more time.
-func (r *round) add(now, atLeast time.Duration, load int, d *detector) {
-	if r.cohort.calls == 0 {
-		r.began = now
-	}
-	r.cohort.calls, r.latest = r.cohort.calls+1, now
-	errorOfOne := float64(d.spread) / float64(max(d.mean, 1)) / precision
-	enough := float64(r.cohort.calls) >= max(errorOfOne*errorOfOne, float64(min(load, 4*leastRound)), leastRound)
-	age := now - r.began
-	r.full = age >= max(d.usual, atLeast) && (enough || age > longestRound*max(d.usual, d.recent.latency))
-}
+func callsNeeded(limit int) int { return min(roundCalls, 2*limit) }
 
-func (r *round) count(s sample, slow, late bool) {
-	r.counted, r.sum = r.counted+1, r.sum.plus(s)
-	if slow {
-		r.slow++
-	}
-	if late {
-		r.cohort.late++
+func (r *round) admit(now time.Duration, load, limit int) {
+	if r.admitted < callsNeeded(limit) {
+		r.admitted++
+		r.fullAt = now
+		r.load += (float64(load) - r.load) / float64(r.admitted)
 	}
 }
 
-func (r *round) mostlySlow() bool { return 2*r.slow > r.counted }
-
-func (r *round) nearlyOver() bool { return r.full && 4*r.ended >= 3*r.cohort.calls }
-
-// over does not wait for a call that has run for longer than patience, as it may be stuck.
-func (r *round) over(now, patience time.Duration) bool {
-	return r.cohort.lossy() || r.full && (r.ended == r.cohort.calls || now-r.latest > patience)
-}
-
-func (r *round) mean() sample {
-	return sample{r.sum.latency / time.Duration(r.counted), r.sum.load / float64(r.counted)}
-}
-
-type tally struct{ calls, late int }
-
-func (t *tally) add(late bool) {
-	t.calls++
-	if late {
-		t.late++
+// end takes in a call. One that was given up sooner than target shows nothing.
+func (r *round) end(t Ticket, o Outcome, took, target time.Duration) {
+	switch {
+	case t.round != r.id:
+	case o == Answered && (r.quickest == 0 || took < r.quickest):
+		r.quickest = max(took, 1)
+	case o == Unanswered && took > target:
+		r.unanswered = took
 	}
 }
 
-func (t tally) lossy() bool {
-	return t.late >= leastLate && float64(t.late) > lateShare*float64(t.calls)
+// over reports whether none of the round's first calls could still be the quickest.
+// So it waits for no straggler.
+func (r *round) over(now time.Duration, limit int) bool {
+	shortest := r.quickest
+	if shortest == 0 {
+		shortest = r.unanswered
+	}
+	return r.admitted >= callsNeeded(limit) && shortest > 0 && now-r.fullAt >= shortest
 }

@@ -5,29 +5,34 @@ import (
 	"time"
 )
 
-// A Bucket is a token bucket. It keeps only the tokens that are missing, and is
-// given its rate and size at each use, so those may change. The zero value is full.
-type Bucket struct {
+// A bucket is a token bucket. It keeps only the tokens that are missing, so its rate
+// and size may change. One with no rate always has a token.
+type bucket struct {
+	perSecond, size float64
+
 	missing float64
-	asOf    time.Time
+	asOf    time.Duration
 }
 
-// Delay returns how long it is until the bucket has a token.
-func (b *Bucket) Delay(now time.Time, perSecond, burst float64) time.Duration {
-	short := b.missingAt(now, perSecond) + 1 - burst
-	return seconds(max(short, 0) / perSecond)
+// delay returns how long it is until the bucket has a token.
+func (b *bucket) delay(now time.Duration) time.Duration { return b.delayBehind(now, 0) }
+
+// delayBehind is delay for a call that has so many waiting before it.
+func (b *bucket) delayBehind(now time.Duration, waiting int) time.Duration {
+	if b.perSecond == 0 {
+		return 0
+	}
+	return seconds(max(b.missingAt(now)+float64(waiting+1)-b.size, 0) / b.perSecond)
 }
 
-// Take takes a token.
-func (b *Bucket) Take(now time.Time, perSecond float64) {
-	b.missing, b.asOf = b.missingAt(now, perSecond)+1, now
+func (b *bucket) take(now time.Duration) {
+	if b.perSecond > 0 {
+		b.missing, b.asOf = b.missingAt(now)+1, now
+	}
 }
 
-// Shrink forgives what is missing beyond a new, smaller size.
-func (b *Bucket) Shrink(burst float64) { b.missing = min(b.missing, burst) }
-
-func (b *Bucket) missingAt(now time.Time, perSecond float64) float64 {
-	return max(b.missing-perSecond*now.Sub(b.asOf).Seconds(), 0)
+func (b *bucket) missingAt(now time.Duration) float64 {
+	return max(min(b.missing, b.size)-b.perSecond*(now-b.asOf).Seconds(), 0)
 }
 
 // seconds has a cap, so that a tiny rate cannot overflow a Duration.

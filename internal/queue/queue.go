@@ -5,29 +5,41 @@
 // A full queue makes room by pushing out a call from the longest line of the
 // lowest priority, as in McKenney's stochastic fairness queuing.
 //
-// Invariant: every waiter is in exactly one line, and no empty line or level is
-// kept. So the bound on the waiters also bounds the table of tenants.
+// Invariant: a waiter leaves once, under the owner's lock: it is granted its turn,
+// is pushed out, or gives up. So no permit is lost to a call that has left.
 package queue
 
 import (
-	"cmp"
 	"container/list"
-	"slices"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
 )
 
-// MaxPatient is how many patient calls one queue holds, beside the others.
-const MaxPatient = 20_000
+// How many calls one queue holds, unless its owner sets a lower bound on the ordinary ones.
+const (
+	MaxOrdinary = 10_000
+	MaxPatient  = 20_000
+)
+
+// The reasons for which a call is pushed out.
+var (
+	ErrFull           = errors.New("the queue is full")
+	ErrTooManyPatient = fmt.Errorf("%d patient calls are waiting already", MaxPatient)
+)
 
 // A Class is what decides a call's turn.
 type Class struct {
 	Tenant   string
 	Priority int8
-	Patient  bool // it has room of its own, and is never served newest first
+	Patient  bool // It has room of its own, and is never served newest first.
 }
 
 // A Waiter is one call in a [Queue].
 type Waiter[T any] struct {
-	Value T
+	answer chan T // closed to push it out
 
 	patient bool
 	arrival uint64
@@ -35,170 +47,120 @@ type Waiter[T any] struct {
 	element *list.Element
 }
 
-// Queue has no lock; its owner provides one. The zero value is empty.
+// A Queue holds the calls that wait for a permit of type T. It has no lock, so its
+// owner provides one. The zero value is empty.
 type Queue[T any] struct {
 	// NewestFirst serves each tenant's newest call and pushes out its oldest, for a
 	// queue that has stood so long that the oldest are no longer worth serving.
 	NewestFirst bool
 
-	plain, patient pool[T]
-	arrivals       uint64
-	patientsTurn   bool
-}
-
-// A pool is the waiters that share one bound.
-type pool[T any] struct {
-	levels []*level[T] // lowest priority first
-	size   int
-}
-
-type level[T any] struct {
-	priority int8
-	lines    map[string]*line[T]
-	turns    list.List // of *line[T]; the front is served next
-	longest  *line[T]  // as of the last arrival; may be nil
-}
-
-type line[T any] struct {
-	level   *level[T]
-	tenant  string
-	turn    *list.Element
-	waiters list.List // of *Waiter[T], oldest first
+	ordinary, patient pool[T]
+	arrivals          uint64
+	patientsTurn      bool
+	timer             *time.Timer
 }
 
 // Len returns how many calls wait.
-func (q *Queue[T]) Len() int { return q.plain.size + q.patient.size }
+func (q *Queue[T]) Len() int { return q.ordinary.size + q.patient.size }
 
-// HasBelow reports whether a call of lower priority waits that is not patient.
+// HasBelow reports whether an ordinary call of lower priority waits.
 func (q *Queue[T]) HasBelow(priority int8) bool {
-	return q.plain.size > 0 && q.plain.levels[0].priority < priority
+	return q.ordinary.size > 0 && q.ordinary.levels[0].priority < priority
 }
 
-// Push adds a call. If more than room calls that are not patient then wait, or
-// more than [MaxPatient] that are, one is pushed out: perhaps the new one.
-func (q *Queue[T]) Push(c Class, value T, room int) (added, pushedOut *Waiter[T]) {
+// Join adds a call, which must then [Queue.Wait]. If over room ordinary calls then
+// wait, or over [MaxPatient] patient ones, one is pushed out: perhaps the new one.
+func (q *Queue[T]) Join(c Class, room int) (w *Waiter[T], pushedOut bool) {
 	q.arrivals++
-	added = &Waiter[T]{Value: value, patient: c.Patient, arrival: q.arrivals}
-	p := q.pool(c.Patient)
+	w = &Waiter[T]{answer: make(chan T, 1), patient: c.Patient, arrival: q.arrivals}
+	p := q.poolOf(w)
+	p.add(c, w)
 	if c.Patient {
 		room = MaxPatient
 	}
-	p.add(c, added)
-	if p.size > room {
-		pushedOut = q.shed(p)
+	if p.size <= room {
+		return w, false
 	}
-	return added, pushedOut
+	last := p.levels[0].longest().end(c.Patient || !q.NewestFirst)
+	p.remove(last)
+	close(last.answer)
+	return w, true
 }
 
-// Pop removes the call whose turn it is, or returns nil if there is none.
-func (q *Queue[T]) Pop() *Waiter[T] {
-	w, patient := q.plain.next(q.NewestFirst), q.patient.next(false)
-	if w == nil || patient != nil && q.goesFirst(patient, w) {
+// Wait returns w's permit, or why it has none: it was pushed out, or ctx ended. The
+// owner's lock mu must be held, and is released during the wait.
+func (q *Queue[T]) Wait(ctx context.Context, mu sync.Locker, w *Waiter[T]) (permit T, err error) {
+	var granted bool
+	mu.Unlock()
+	select {
+	case permit, granted = <-w.answer:
+		mu.Lock()
+	case <-ctx.Done():
+		mu.Lock()
+		if w.line != nil {
+			q.poolOf(w).remove(w)
+			return permit, ctx.Err()
+		}
+		permit, granted = <-w.answer // It was answered just as ctx ended.
+	}
+	switch {
+	case granted:
+		return permit, nil
+	case w.patient:
+		return permit, ErrTooManyPatient
+	default:
+		return permit, ErrFull
+	}
+}
+
+// Grant gives permit to the call whose turn it is. The queue must not be empty.
+func (q *Queue[T]) Grant(permit T) {
+	w, patient := q.ordinary.next(q.NewestFirst), q.patient.next(false)
+	if w == nil || (patient != nil && q.goesFirst(patient, w)) {
 		w = patient
 	}
-	if w != nil {
-		q.patientsTurn = !w.patient
-		w.line.level.turns.MoveToBack(w.line.turn)
-		q.Remove(w)
-	}
-	return w
+	q.patientsTurn = !w.patient
+	w.line.level.turns.MoveToBack(w.line.turn)
+	q.poolOf(w).remove(w)
+	w.answer <- permit
 }
 
-// goesFirst chooses between the next patient call and the next of the others.
+// goesFirst chooses between the next patient call and the next ordinary one.
 // Where their age cannot decide fairly, the two kinds alternate.
-func (q *Queue[T]) goesFirst(patient, plain *Waiter[T]) bool {
-	switch a, b := patient.line, plain.line; {
+func (q *Queue[T]) goesFirst(patient, ordinary *Waiter[T]) bool {
+	switch a, b := patient.line, ordinary.line; {
 	case a.level.priority != b.level.priority:
 		return a.level.priority > b.level.priority
 	case a.tenant == b.tenant && !q.NewestFirst:
-		return patient.arrival < plain.arrival
+		return patient.arrival < ordinary.arrival
 	default:
 		return q.patientsTurn
 	}
 }
 
-// Shed removes the least deserving call that is not patient, or returns nil if
-// there is none.
-func (q *Queue[T]) Shed() *Waiter[T] { return q.shed(&q.plain) }
-
-func (q *Queue[T]) shed(p *pool[T]) *Waiter[T] {
-	if p.size == 0 {
-		return nil
-	}
-	lowest := p.levels[0]
-	ln := cmp.Or(lowest.longest, lowest.turns.Back().Value.(*line[T]))
-	w := ln.end(!q.NewestFirst || p == &q.patient)
-	q.Remove(w)
-	return w
+// An Owner has a queue whose permits can come with time alone.
+type Owner interface {
+	// Serve takes the lock, and grants what it can.
+	Serve()
 }
 
-// Remove takes w out, and reports false if it had already left.
-func (q *Queue[T]) Remove(w *Waiter[T]) bool {
-	if w.line == nil {
-		return false
+// ServeAfter has the owner serve the queue after d, in place of any earlier request.
+// An empty queue keeps no timer.
+func (q *Queue[T]) ServeAfter(d time.Duration, o Owner) {
+	switch {
+	case q.Len() > 0 && q.timer == nil:
+		q.timer = time.AfterFunc(d, o.Serve)
+	case q.Len() > 0:
+		q.timer.Reset(d)
+	case q.timer != nil:
+		q.timer.Stop()
+		q.timer = nil
 	}
-	q.pool(w.patient).remove(w)
-	return true
 }
 
-func (q *Queue[T]) pool(patient bool) *pool[T] {
-	if patient {
+func (q *Queue[T]) poolOf(w *Waiter[T]) *pool[T] {
+	if w.patient {
 		return &q.patient
 	}
-	return &q.plain
-}
-
-func (p *pool[T]) find(priority int8) (i int, found bool) {
-	return slices.BinarySearchFunc(p.levels, priority, func(l *level[T], p int8) int { return cmp.Compare(l.priority, p) })
-}
-
-func (p *pool[T]) add(c Class, w *Waiter[T]) {
-	i, found := p.find(c.Priority)
-	if !found {
-		p.levels = slices.Insert(p.levels, i, &level[T]{priority: c.Priority, lines: make(map[string]*line[T])})
-	}
-	l := p.levels[i]
-	ln := l.lines[c.Tenant]
-	if ln == nil {
-		ln = &line[T]{level: l, tenant: c.Tenant}
-		ln.turn, l.lines[c.Tenant] = l.turns.PushBack(ln), ln
-	}
-	w.line, w.element = ln, ln.waiters.PushBack(w)
-	if l.longest == nil || ln.waiters.Len() >= l.longest.waiters.Len() {
-		l.longest = ln
-	}
-	p.size++
-}
-
-func (p *pool[T]) remove(w *Waiter[T]) {
-	ln, l := w.line, w.line.level
-	ln.waiters.Remove(w.element)
-	w.line = nil
-	p.size--
-	if ln.waiters.Len() > 0 {
-		return
-	}
-	l.turns.Remove(ln.turn)
-	delete(l.lines, ln.tenant)
-	if l.longest == ln {
-		l.longest = nil
-	}
-	if len(l.lines) == 0 {
-		i, _ := p.find(l.priority)
-		p.levels = slices.Delete(p.levels, i, i+1)
-	}
-}
-
-func (p *pool[T]) next(newest bool) *Waiter[T] {
-	if p.size == 0 {
-		return nil
-	}
-	return p.levels[len(p.levels)-1].turns.Front().Value.(*line[T]).end(newest)
-}
-
-func (ln *line[T]) end(newest bool) *Waiter[T] {
-	if newest {
-		return ln.waiters.Back().Value.(*Waiter[T])
-	}
-	return ln.waiters.Front().Value.(*Waiter[T])
+	return &q.ordinary
 }

@@ -2,12 +2,14 @@ package queue_test
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 
@@ -19,6 +21,42 @@ import (
 func classOf(name string) queue.Class {
 	priority := strings.Count(name, "+") - strings.Count(name, "-")
 	return queue.Class{Tenant: name[:1], Priority: int8(priority), Patient: strings.Contains(name, "*")}
+}
+
+// play has the calls arrive, and then serves all. A call whose name has a ! leaves at the |.
+func play(t *testing.T, newestFirst bool, room int, calls string) (served, pushed []string) {
+	synctest.Test(t, func(t *testing.T) {
+		var mu sync.Mutex
+		q := queue.Queue[struct{}]{NewestFirst: newestFirst}
+		leaving, leave := context.WithCancel(t.Context())
+		defer leave()
+		for call := range strings.FieldsSeq(calls) {
+			if call == "|" {
+				leave()
+				synctest.Wait()
+				continue
+			}
+			ctx := map[bool]context.Context{false: t.Context(), true: leaving}[strings.Contains(call, "!")]
+			go func() {
+				mu.Lock()
+				defer mu.Unlock()
+				w, _ := q.Join(classOf(call), room)
+				if _, err := q.Wait(ctx, &mu, w); err == nil {
+					served = append(served, call)
+				} else if errors.Is(err, queue.ErrFull) {
+					pushed = append(pushed, call)
+				}
+			}()
+			synctest.Wait()
+		}
+		for q.Len() > 0 {
+			mu.Lock()
+			q.Grant(struct{}{})
+			mu.Unlock()
+			synctest.Wait()
+		}
+	})
+	return served, pushed
 }
 
 func TestOrderOfServiceAndOfShedding(t *testing.T) {
@@ -34,22 +72,14 @@ func TestOrderOfServiceAndOfShedding(t *testing.T) {
 		"full of lower priority":      {false, 2, "a1- a2- a3 a4-", "a3 a1-", "a2- a4-"},
 		"full of one tenant":          {false, 3, "a1 a2 a3 b1 a4", "a1 b1 a2", "a3 a4"},
 		"full of single calls":        {false, 2, "a1 b1 c1", "a1 b1", "c1"},
+		"full after some have left":   {false, 7, "a1! a2! a3! a4 b1 b2 b3 | c1 d1 e1 f1 g1", "a4 b1 c1 d1 e1 f1 g1", "b3 b2"},
 		"no room":                     {false, 0, "a1+", "", "a1+"},
 		"newest first":                {true, 3, "a1 a2 a3 a4", "a4 a3 a2", "a1"},
 		"patient calls keep order":    {true, 0, "a1* a2* a3*", "a1* a2* a3*", ""},
 		"patient among equals":        {false, 9, "a1 a2* a3* a4", "a1 a2* a3* a4", ""},
 		"patient calls do not starve": {true, 9, "a1* a2* a3 a4", "a4 a1* a3 a2*", ""},
 	} {
-		q := queue.Queue[string]{NewestFirst: tc.newestFirst}
-		var served, pushed []string
-		for call := range strings.FieldsSeq(tc.arrive) {
-			if _, out := q.Push(classOf(call), call, tc.room); out != nil {
-				pushed = append(pushed, out.Value)
-			}
-		}
-		for w := q.Pop(); w != nil; w = q.Pop() {
-			served = append(served, w.Value)
-		}
+		served, pushed := play(t, tc.newestFirst, tc.room, tc.arrive)
 		assert.Equal(t, tc.served, strings.Join(served, " "), name)
 		assert.Equal(t, tc.pushed, strings.Join(pushed, " "), name)
 	}
@@ -73,7 +103,7 @@ func TestContendedPermitsAreNeitherLostNorMultiplied(t *testing.T) {
 					s.Resize(1 + rng.IntN(limit))
 				}
 				class := queue.Class{Tenant: "abc"[:rng.IntN(3)], Priority: int8(rng.IntN(2))}
-				if rng.IntN(2) == 0 && s.TryAcquire() || s.Acquire(ctx, class, room) {
+				if (rng.IntN(2) == 0 && s.TryAcquire()) || s.Acquire(ctx, class, room) == nil {
 					granted.Add(1)
 					assert.LessOrEqual(t, holders.Add(1), int64(limit))
 					runtime.Gosched()

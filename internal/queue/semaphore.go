@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 )
@@ -17,7 +18,7 @@ type Semaphore struct {
 
 	mu      sync.Mutex
 	limit   int64
-	waiters Queue[chan bool] // each is told once whether it has a permit
+	waiters Queue[struct{}]
 }
 
 // NewSemaphore returns a semaphore with limit permits.
@@ -46,42 +47,23 @@ func (s *Semaphore) TryAcquire() bool {
 	return false
 }
 
-// Acquire takes a permit, and waits for it until ctx ends or the call is pushed
-// out. For room, see [Queue.Push].
-func (s *Semaphore) Acquire(ctx context.Context, c Class, room int) bool {
-	w := s.join(c, room)
-	if w == nil {
-		return true
-	}
-	select {
-	case granted := <-w.Value:
-		return granted
-	case <-ctx.Done():
-	}
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.waiters.Remove(w) {
-		s.free.Add(1)
-		return false
-	}
-	return <-w.Value // It was answered as ctx ended, and a permit must not be lost.
-}
-
-// join returns nil if it took a free permit.
-func (s *Semaphore) join(c Class, room int) *Waiter[chan bool] {
+// Acquire takes a permit, and waits for it as [Queue.Wait] does. For room, see [Queue.Join].
+func (s *Semaphore) Acquire(ctx context.Context, c Class, room int) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.serve() // A Release may be waiting for the lock, and its permit makes room.
 	if s.free.Add(-1) >= 0 {
 		return nil
 	}
-	w, pushedOut := s.waiters.Push(c, make(chan bool, 1), room)
-	if pushedOut != nil {
+	w, pushedOut := s.waiters.Join(c, room)
+	if pushedOut {
 		s.free.Add(1)
-		pushedOut.Value <- false
 	}
-	return w
+	_, err := s.waiters.Wait(ctx, &s.mu, w)
+	if err != nil && errors.Is(err, ctx.Err()) {
+		s.free.Add(1)
+	}
+	return err
 }
 
 // Release returns a permit, to the next waiter if there is one.
@@ -99,7 +81,7 @@ func (s *Semaphore) handOn() {
 
 func (s *Semaphore) serve() {
 	for s.waiters.Len() > 0 && s.spare() > 0 {
-		s.waiters.Pop().Value <- true
+		s.waiters.Grant(struct{}{})
 	}
 }
 

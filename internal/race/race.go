@@ -41,11 +41,8 @@ type finish struct {
 // ErrWithdrawn is returned by a copy that did not run. It is left out of the result.
 var ErrWithdrawn = errors.New("the copy did not run")
 
-// New returns a race of at most so many copies. discard may be nil.
+// New returns a race of at most so many copies.
 func New[T any](copies int, discard func(T)) *Race[T] {
-	if discard == nil {
-		discard = func(T) {}
-	}
 	return &Race[T]{discard: discard, finishes: make(chan finish, copies)}
 }
 
@@ -61,12 +58,11 @@ func (r *Race[T]) Start(ctx context.Context, fn func(context.Context) (T, error)
 			r.finishes <- f
 		}()
 		v, err := fn(ctx)
-		if f.err = err; err == nil {
-			if f.won = r.claimed.CompareAndSwap(false, true); f.won {
-				r.value = v
-			} else {
-				r.discard(v)
-			}
+		f.err, f.won = err, err == nil && r.claimed.CompareAndSwap(false, true)
+		if f.won {
+			r.value = v
+		} else if err == nil {
+			r.discard(v)
 		}
 		f.returned = true
 	}()
@@ -74,7 +70,7 @@ func (r *Race[T]) Start(ctx context.Context, fn func(context.Context) (T, error)
 
 // Wait reports true once the race is decided, or false if due fires first. An error
 // that is final decides it too, since another copy would only repeat that.
-func (r *Race[T]) Wait(due <-chan time.Time, final func(firstCopy bool, err error) bool) (decided bool) {
+func (r *Race[T]) Wait(due <-chan time.Time, final func(error) bool) (decided bool) {
 	for r.running > 0 {
 		select {
 		case <-due:
@@ -88,7 +84,7 @@ func (r *Race[T]) Wait(due <-chan time.Time, final func(firstCopy bool, err erro
 				r.cancelAllBut(f.copy)
 				return true
 			case f.err == nil, errors.Is(f.err, ErrWithdrawn): // Another copy is still to report.
-			case final(f.copy == 0, f.err):
+			case final(f.err):
 				r.errs = []error{f.err}
 				return true
 			default:

@@ -8,6 +8,9 @@ package recognize
 
 import (
 	"database/sql"
+	"database/sql/driver"
+	"io"
+	"reflect"
 	"slices"
 )
 
@@ -20,6 +23,7 @@ const (
 	Answer                // the dependency is well, and would say the same again
 	Conflict              // the dependency is well, and the request lost a race with another
 	Transient             // the dependency is unwell, and may recover
+	Lost                  // the connection broke, so the request may have taken effect
 	Throttled             // the dependency is well, and asks for less
 )
 
@@ -47,6 +51,8 @@ func Error(err error) Kind {
 	return aws.kind()
 }
 
+var plainError = reflect.TypeOf(io.EOF)
+
 // databaseReply looks at err alone, and not at what it wraps.
 //
 //nolint:errorlint // errors.As would allocate, and would accept one branch of a joined error
@@ -58,14 +64,17 @@ func databaseReply(err error) (_ Kind, ok bool) {
 		return redisReply(err.Error()), true
 	case interface{ Is(error) bool }:
 		return Answer, e.Is(sql.ErrNoRows)
-	default:
-		return Answer, err == sql.ErrNoRows
 	}
+	// The MySQL driver's error for a broken connection has only its text to be known by.
+	if err == driver.ErrBadConn || err == io.EOF || (reflect.TypeOf(err) == plainError && err.Error() == "invalid connection") {
+		return Lost, true
+	}
+	return Answer, err == sql.ErrNoRows
 }
 
 // byGravity ranks an unknown error above every sign of health, so that a joined
 // error counts as healthy only if all its branches do.
-var byGravity = []Kind{Answer, Conflict, Throttled, Unknown, Transient}
+var byGravity = []Kind{Answer, Conflict, Throttled, Unknown, Transient, Lost}
 
 func gravest(branches []error) Kind {
 	rank := -1

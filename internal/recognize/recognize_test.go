@@ -58,12 +58,14 @@ var examples = map[recognize.Kind][]error{
 		errors.Join(sql.ErrNoRows, sqlError("40001")),
 	},
 	recognize.Transient: {
-		sqlError("08006"), sqlError("53300"), sqlError("57P01"), sqlError("57014"), sqlError("25006"),
+		sqlError("53300"), sqlError("57014"), sqlError("25006"),
 		redisError("LOADING Redis is loading"), redisError("BUSY Redis is busy"), redisError("ERR max number of clients reached"),
 		redisError("ERR Connection refused"), redisError("no upstream host"),
 		redisError("ERR Error running script: @user_script:1: -READONLY You can't write against a read only replica."),
 		aws(503, "ServiceUnavailable"), aws(408, ""), aws(400, "RequestTimeout"), skewError{aws(403, "RequestTimeTooSkewed")},
-		errors.Join(errPlain, sqlError("57P01"), sql.ErrNoRows),
+	},
+	recognize.Lost: {
+		sqlError("08006"), sqlError("57P01"), errors.Join(errPlain, sqlError("57P01"), sql.ErrNoRows),
 	},
 	recognize.Throttled: {
 		aws(400, "ThrottlingException"), aws(503, "SlowDown"), aws(429, "Other"), codeError("ThrottlingException"),

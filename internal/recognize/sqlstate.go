@@ -17,12 +17,15 @@ func sqlState(code string) Kind {
 		"25P03", // idle_in_transaction_session_timeout
 		"25P04": // transaction_timeout
 		return Transient
+	case "57P01", "57P02": // admin_shutdown, crash_shutdown: the session ends, perhaps after a commit
+		return Lost
 	case "08007": // transaction_resolution_unknown
 		return Unknown
 	}
 	switch code[:2] {
-	case "08", // connection exception
-		"53", // insufficient resources
+	case "08": // connection exception
+		return Lost
+	case "53", // insufficient resources
 		"57": // operator intervention: a shutdown, or 57014 for a statement that ran out of time
 		return Transient
 	case "02", "20", "21", // no data, case not found, cardinality violation

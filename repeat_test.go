@@ -1,0 +1,142 @@
+package brace_test
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/brace-go/brace"
+)
+
+var lostReplies = map[string]callee{
+	"a timeout":                 hang,
+	"a timeout in other words":  func(ctx context.Context) error { return flat(hang(ctx)) },
+	"the client's own timeout":  returning(fmt.Errorf("query: %w", context.DeadlineExceeded)),
+	"a reset":                   returning(&net.OpError{Op: "read", Err: syscall.ECONNRESET}),
+	"a closed connection":       returning(io.EOF),
+	"half a reply":              returning(fmt.Errorf("decode: %w", io.ErrUnexpectedEOF)),
+	"a bad database connection": returning(driver.ErrBadConn),
+}
+
+type caller func(ctx context.Context, p brace.Policy, fn callee) error
+
+func byDo(ctx context.Context, p brace.Policy, fn callee) error { return brace.Chain(p).Do(ctx, fn) }
+
+func byGet(ctx context.Context, p brace.Policy, fn callee) error {
+	_, err := brace.Get(ctx, p, yielding(0, fn))
+	return err
+}
+
+func byOpen(ctx context.Context, p brace.Policy, fn callee) error {
+	_, release, err := brace.Open(ctx, p, yielding(0, fn))
+	release()
+	return err
+}
+
+func byHedge(ctx context.Context, p brace.Policy, fn callee) error {
+	_, err := racing(fn).winner(ctx, p, hedgeAfter(time.Hour))
+	return err
+}
+
+func TestWhatIsRepeatedAfterAnUnknownOutcome(t *testing.T) {
+	howeverWrapped(t, func(t *testing.T, wrap func(brace.Policy) brace.Policy) {
+		plain := t.Context()
+		for name, tc := range map[string]struct {
+			ctx  context.Context
+			call caller
+			cfg  brace.Config
+			runs int
+		}{
+			"Do":                    {plain, byDo, brace.Config{}, 1},
+			"a patient Do":          {brace.Patient(plain), byDo, brace.Config{}, 1},
+			"Get":                   {plain, byGet, brace.Config{}, 3},
+			"Open":                  {plain, byOpen, brace.Config{}, 3},
+			"Hedge":                 {plain, byHedge, brace.Config{}, 3},
+			"a key":                 {brace.WithIdempotencyKey(plain, "k"), byDo, brace.Config{}, 3},
+			"a blank key":           {brace.WithIdempotencyKey(plain, " "), byDo, brace.Config{}, 1},
+			"SendKeys":              {plain, byDo, brace.Config{SendKeys: true}, 3},
+			"Idempotent":            {brace.Idempotent(plain), byDo, brace.Config{}, 3},
+			"Config.Idempotent":     {plain, byDo, brace.Config{Idempotent: true}, 3},
+			"AtMostOnce overrules":  {brace.AtMostOnce(brace.Idempotent(plain)), byGet, brace.Config{}, 1},
+			"RetryIf still decides": {plain, byDo, brace.Config{Retry: brace.RetryConfig{RetryIf: func(error) bool { return true }}}, 3},
+			"so does a mark":        {plain, byDo, brace.Config{Classify: func(err error) error { return brace.RetryAfter(err, 0) }}, 3},
+		} {
+			for how, lost := range lostReplies {
+				fn := scripted(lost)
+				assert.Error(t, tc.call(tc.ctx, wrap(newDependency(t, tc.cfg)), fn.run))
+				assert.Equal(t, tc.runs, fn.runs, "%s, after %s", name, how)
+			}
+		}
+	})
+}
+
+func TestAnUnknownOutcomeSaysWhatToSetAndStopsOuterRetries(t *testing.T) {
+	howeverWrapped(t, func(t *testing.T, wrap func(brace.Policy) brace.Policy) {
+		fn := scripted(fail, hang)
+		err := brace.Chain(brace.NewRetry(brace.RetryConfig{Persistent: true}), wrap(newDependency(t, brace.Config{}))).Do(t.Context(), fn.run)
+		assert.Equal(t, 2, fn.runs, "an error is retried, and a timeout is not")
+		require.ErrorIs(t, err, brace.ErrOutcomeUnknown)
+		require.ErrorIs(t, err, brace.ErrTimeout)
+		assert.ErrorContains(t, err, "give the call an idempotency key or mark it Idempotent")
+		assert.False(t, brace.NotSent(err))
+	})
+}
+
+func TestAConnectionThatWasNeverMadeLeavesNoDoubt(t *testing.T) {
+	howeverWrapped(t, func(t *testing.T, wrap func(brace.Policy) brace.Policy) {
+		refused := &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
+		dialHangs := func(ctx context.Context) error { return &net.OpError{Op: "dial", Err: hang(ctx)} }
+		assert.NoError(t, wrap(newDependency(t, brace.Config{})).Do(t.Context(), scripted(returning(refused), dialHangs, succeed).run))
+	})
+}
+
+func TestARetryByItselfTakesItsUsersWord(t *testing.T) {
+	howeverWrapped(t, func(t *testing.T, wrap func(brace.Policy) brace.Policy) {
+		p := brace.Chain(wrap(brace.NewRetry(brace.RetryConfig{})), brace.NewTimeout(time.Second))
+		assert.NoError(t, p.Do(t.Context(), scripted(hang, succeed).run))
+	})
+}
+
+func TestNestedCallsDoNotInheritWhatMakesACallSafeToRepeat(t *testing.T) {
+	howeverWrapped(t, func(t *testing.T, wrap func(brace.Policy) brace.Policy) {
+		for _, ctx := range []context.Context{t.Context(), brace.Idempotent(t.Context()), brace.WithIdempotencyKey(t.Context(), "k")} {
+			for _, call := range []caller{byDo, byGet, byOpen} {
+				write, inner := scripted(returning(io.EOF)), newDependency(t, brace.Config{Name: "ledger"})
+				outer := newDependency(t, brace.Config{Idempotent: true})
+				err := call(ctx, wrap(outer), func(ctx context.Context) error { return inner.Do(ctx, write.run) })
+				assert.ErrorIs(t, err, brace.ErrOutcomeUnknown)
+				assert.Equal(t, 1, write.runs)
+			}
+		}
+	})
+}
+
+func TestCallsThatARetryOrAHedgeSavedAreCounted(t *testing.T) {
+	howeverWrapped(t, func(t *testing.T, wrap func(brace.Policy) brace.Policy) {
+		var log eventLog
+		d := newDependency(t, brace.Config{Observers: log.observers()})
+		errs := []error{byDo(t.Context(), wrap(d), succeed), byDo(t.Context(), wrap(d), scripted(fail, succeed).run)}
+		for _, fn := range []*copies{racing(taking(2*ms, nil), hang), racing(hang, succeed)} {
+			_, err := fn.winner(t.Context(), wrap(d), hedgeAfter(ms))
+			errs = append(errs, err)
+		}
+		require.NoError(t, errors.Join(errs...))
+		require.Error(t, byDo(t.Context(), wrap(d), fail))
+
+		var saved []bool
+		for _, e := range log.of(brace.EventCall) {
+			saved = append(saved, e.Saved)
+		}
+		assert.Equal(t, []bool{false, true, false, true, false}, saved)
+		assert.EqualValues(t, 2, d.Stats().Saved)
+	})
+}
