@@ -18,7 +18,7 @@ func TestOverloads(t *testing.T) {
 	onlyOnUpdate(t)
 	tb := newTable("Scenario", scenario.TimeoutOnly.Name, scenario.FailsafeTuned.Name, scenario.Brace.Name)
 	var panels [][]*plot.Plot
-	for _, o := range scenario.Overloads(scenario.OverloadReference, scenario.ReferenceShares, 1) {
+	for _, o := range scenario.Overloads(scenario.OverloadReference, 1) {
 		cells := []string{o.Name}
 		var row []*plot.Plot
 		for _, c := range []scenario.Client{scenario.TimeoutOnly, scenario.FailsafeFor(o), scenario.Brace} {

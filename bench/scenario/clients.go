@@ -25,14 +25,14 @@ type Client struct {
 	New  func(timeout time.Duration) brace.Policy
 }
 
-// The clients.
+// The clients. Every call is a read, which brace is told and the others assume.
 var (
 	TimeoutOnly      = Client{"timeout only", timeoutOnly}
 	Backoff          = Client{"backoff", func(d time.Duration) brace.Policy { return withBackoff(timeoutOnly(d)) }}
 	BackoffGobreaker = Client{"backoff + gobreaker", backoffGobreaker}
 	FailsafePlain    = Client{"failsafe-go, plain", failsafePlain}
 	FailsafeTuned    = Client{"failsafe-go, tuned", failsafeTuned}
-	Brace            = Client{"brace", func(d time.Duration) brace.Policy { return newBrace(brace.Config{Timeout: d}) }}
+	Brace            = Client{"brace", func(d time.Duration) brace.Policy { return newBrace(brace.Config{Timeout: d, Idempotent: true}) }}
 
 	Clients = []Client{TimeoutOnly, Backoff, BackoffGobreaker, FailsafePlain, FailsafeTuned, Brace}
 )
@@ -58,19 +58,6 @@ func newBrace(cfg brace.Config) brace.Policy {
 		panic(err)
 	}
 	return d
-}
-
-// Informed is a yardstick, not a client that anyone can have: it is told how many
-// workers p has, and never sends more calls than that. Calls wait for a permit for
-// at most one timeout, as they do at brace's limit.
-func Informed(p Point) Client {
-	return Client{"told the workers", func(d time.Duration) brace.Policy {
-		return brace.Chain(
-			brace.NewRetry(brace.RetryConfig{}),
-			brace.NewBulkhead(brace.BulkheadConfig{MaxConcurrent: p.Workers(), MaxQueue: 8, MaxWait: d}),
-			brace.NewTimeout(d),
-		)
-	}}
 }
 
 func timeoutOnly(d time.Duration) brace.Policy {

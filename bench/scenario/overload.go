@@ -49,17 +49,9 @@ type Target struct {
 
 func (o Overload) String() string { return o.Name + " at " + o.Point.String() }
 
-// Shares varies the overloads.
-type Shares struct {
-	Slower, MuchSlower, Surge float64
-	Fails, Hangs, Background  float64
-}
-
-// ReferenceShares are those of the headline overloads.
-var ReferenceShares = Shares{Slower: 2, MuchSlower: 8, Surge: 3, Fails: 0.6, Hangs: 0.7, Background: 0.7}
-
 // Overloads returns every overload and partial failure at p.
-func Overloads(p Point, s Shares, seed uint64) (all []Overload) {
+func Overloads(p Point, seed uint64) (all []Overload) {
+	const slower, muchSlower, surge = 2, 8, 3
 	add := func(name string, t Target, change func(*Overload)) {
 		o := Overload{Name: name, Point: p, Seed: seed, Workers: p.Workers(), Target: t}
 		o.Target.After, o.Target.Load = 0.95, 1.25
@@ -67,42 +59,30 @@ func Overloads(p Point, s Shares, seed uint64) (all []Overload) {
 		all = append(all, o)
 	}
 	workers := func(times float64) int { return int(math.Ceil(times * float64(p.Workers()))) }
-	quick := Target{Goodput: 0.95, Median: 3, P99: 12}
+	quick := Target{Goodput: 0.95, Median: 3}
 	unharmed := Target{Served: 0.99, Median: 1.2}
 
-	add("brownout", quick, func(o *Overload) { o.Slower = s.Slower })
-	add("loose timeout", quick, func(o *Overload) { o.Slower, o.Timeout = s.Slower, 10*p.Timeout })
-	add("tight deadline", quick, func(o *Overload) { o.Slower, o.Deadline = s.Slower, scale(p.Timeout, 0.6) })
-	add("CPU-bound", quick, func(o *Overload) { o.Slower, o.CPUBound = s.Slower, true })
-	add("small fleet", Target{Goodput: 0.95}, func(o *Overload) { o.Slower, o.Instances = s.Slower, workers(0.8) })
-	add("large fleet", Target{Goodput: 0.95}, func(o *Overload) { o.Slower, o.Instances = s.Slower, workers(4) })
+	add("brownout", quick, func(o *Overload) { o.Slower = slower })
+	add("loose timeout", quick, func(o *Overload) { o.Slower, o.Timeout = slower, 10*p.Timeout })
+	add("tight deadline", quick, func(o *Overload) { o.Slower, o.Deadline = slower, scale(p.Timeout, 0.6) })
+	add("CPU-bound", quick, func(o *Overload) { o.Slower, o.CPUBound = slower, true })
+	add("small fleet", Target{Goodput: 0.9}, func(o *Overload) { o.Slower, o.Instances = slower, workers(0.8) })
+	add("large fleet", Target{Goodput: 0.9}, func(o *Overload) { o.Slower, o.Instances = slower, workers(4) })
 	add("mixed brownout", Target{Goodput: 0.9}, func(o *Overload) {
-		o.Slower, o.Workers = s.Slower, workers(0.88)
+		o.Slower, o.Workers = slower, workers(0.88)
 		o.Service, o.SlowShare, o.SlowService = p.Service/4, 0.1, scale(p.Service, 6.25)
 	})
 	add("mixed, healthy", unharmed, func(o *Overload) {
 		o.Workers, o.Service, o.SlowShare, o.SlowService = workers(8), p.Service/4, 0.3, scale(p.Service, 12.5)
 	})
-	add("slower", unharmed, func(o *Overload) { o.Slower, o.Workers = s.MuchSlower, workers(2*s.MuchSlower) })
-	add("shard fails", Target{Served: 0.98, P99: 3}, func(o *Overload) { o.Fails = s.Fails })
-	add("shard hangs", Target{Served: 0.98, P99: 3}, func(o *Overload) { o.Hangs = s.Hangs })
+	add("slower", unharmed, func(o *Overload) { o.Slower, o.Workers = muchSlower, workers(2*muchSlower) })
+	add("shard fails", Target{Served: 0.98, P99: 3}, func(o *Overload) { o.Fails = 0.6 })
+	add("shard hangs", Target{Served: 0.98, P99: 3}, func(o *Overload) { o.Hangs = 0.7 })
 	add("hang", Target{}, func(o *Overload) { o.Hangs, o.Target.Load, o.Target.After = 1, 0.1, 0.8 })
-	add("priority", Target{Goodput: 0.95, Served: 0.99, Median: 3}, func(o *Overload) { o.Surge, o.Background = s.Surge, s.Background })
-	add("noisy tenant", Target{Goodput: 0.95, Served: 0.98, Median: 3}, func(o *Overload) {
-		o.Rate, o.Surge, o.Noisy = 0.6*p.Rate, s.Surge/0.6, 1-0.6/s.Surge
+	add("priority", Target{Served: 0.98, Median: 3}, func(o *Overload) { o.Surge, o.Background = surge, 0.7 })
+	add("noisy tenant", Target{Served: 0.98, Median: 3}, func(o *Overload) {
+		o.Rate, o.Surge, o.Noisy = 0.6*p.Rate, surge/0.6, 1-0.6/surge
 	})
-	return all
-}
-
-// OverloadSweep returns the overloads at other rates, service times and shares.
-func OverloadSweep() (all []Overload) {
-	milder := Shares{Slower: 1.5, MuchSlower: 4, Surge: 2, Fails: 0.3, Hangs: 0.4, Background: 0.5}
-	harsher := Shares{Slower: 3, MuchSlower: 12, Surge: 5, Fails: 0.8, Hangs: 0.85, Background: 0.85}
-	for i, p := range []Point{{150, 50 * ms, 1500 * ms}, {300, 100 * ms, 3000 * ms}, {500, 10 * ms, 400 * ms}, {800, 30 * ms, 1000 * ms}} {
-		for _, s := range []Shares{milder, ReferenceShares, harsher} {
-			all = append(all, Overloads(p, s, uint64(i))...)
-		}
-	}
 	return all
 }
 

@@ -9,7 +9,7 @@ import (
 )
 
 func TestDefaultsMeetTheOverloadTargets(t *testing.T) {
-	for _, o := range scenario.Overloads(scenario.OverloadReference, scenario.ReferenceShares, 1) {
+	for _, o := range scenario.Overloads(scenario.OverloadReference, 1) {
 		t.Run(o.Name, func(t *testing.T) {
 			t.Parallel()
 			r := scenario.RunOverload(t, o, scenario.Brace)
@@ -31,7 +31,7 @@ func TestAHangingShardIsNoStallInLightTraffic(t *testing.T) {
 }
 
 func TestATimeoutAloneMissesTheOverloadTargets(t *testing.T) {
-	for _, o := range scenario.Overloads(scenario.Point{Rate: 200, Service: 20 * ms, Timeout: 500 * ms}, scenario.ReferenceShares, 1) {
+	for _, o := range scenario.Overloads(scenario.Point{Rate: 200, Service: 20 * ms, Timeout: 500 * ms}, 1) {
 		if o.Target.Goodput > 0 {
 			assert.Less(t, scenario.RunOverload(t, o, scenario.TimeoutOnly).Goodput, 0.5, o.Name)
 		}

@@ -69,7 +69,7 @@ type ReplicaClient struct {
 
 // Balanced gives the endpoints to brace.
 var Balanced = ReplicaClient{"with Endpoints", func(d time.Duration, endpoints []string) (brace.Policy, func(context.Context) string) {
-	return newBrace(brace.Config{Timeout: d, Endpoints: endpoints}), brace.Endpoint
+	return newBrace(brace.Config{Timeout: d, Idempotent: true, Endpoints: endpoints}), brace.Endpoint
 }}
 
 // InTurn takes the endpoints in turn, under a dependency that knows nothing of them.

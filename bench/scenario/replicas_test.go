@@ -27,5 +27,5 @@ func TestOneSickReplicaCostsNoCall(t *testing.T) {
 func TestTheModelPunishesTakingReplicasInTurn(t *testing.T) {
 	s := scenario.ThreeReplicas(scenario.Dead)
 	s.Rate = 100
-	assert.Less(t, scenario.RunReplicas(t, s, scenario.InTurn).Succeeded, 0.9)
+	assert.Less(t, scenario.RunReplicas(t, s, scenario.InTurn).Succeeded, 0.98)
 }

@@ -51,20 +51,16 @@ func (r *Result) sentInFault() float64    { return r.Requests.sum(FaultStart, r.
 
 // MinGoodput returns the target for [Result.Goodput], or 0 if there is none.
 func (s Scenario) MinGoodput() float64 {
-	switch {
-	case s.Fault.SlowTo > 0:
-		return 0
-	case s.slowdown() > 1 && scale(s.Service, s.slowdown()) > s.Timeout/2:
+	if s.slowdown() > 1 && scale(s.Service, s.slowdown()) > s.Timeout/2 {
 		return 0.9 // Some calls then time out with no queue at all.
-	default:
-		return 0.95
 	}
+	return 0.95
 }
 
 // MaxLoad returns the target for [Result.Load].
 func (f Fault) MaxLoad() float64 {
 	if f.Refused == 1 {
-		return 0.5
+		return 0.1
 	}
 	return 1.25
 }

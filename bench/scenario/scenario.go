@@ -6,6 +6,8 @@ import (
 	"time"
 )
 
+const ms = time.Millisecond
+
 // Every run lasts Length, and its fault begins at FaultStart.
 const (
 	Length     = 60 * time.Second
@@ -18,7 +20,6 @@ type Fault struct {
 	Lasts   time.Duration
 	Stalled bool    // the server does no work
 	Slower  float64 // service takes this many times as long
-	SlowTo  float64 // or this share of the timeout
 	Refused float64 // this share of requests is refused
 	Surge   float64 // traffic is this many times as high
 	Slack   float64 // traffic, at its peak, is this share below the point's rate
@@ -28,7 +29,6 @@ type Fault struct {
 var (
 	Hiccup   = Fault{Name: "hiccup", Lasts: 2 * time.Second, Stalled: true}
 	Brownout = Fault{Name: "brownout", Lasts: 20 * time.Second, Slower: 2}
-	Crawl    = Fault{Name: "crawl", Lasts: 20 * time.Second, SlowTo: 0.75}
 	Outage   = Fault{Name: "outage", Lasts: 20 * time.Second, Refused: 1}
 	Flaky    = Fault{Name: "flaky", Lasts: 20 * time.Second, Refused: 0.05}
 )
@@ -68,15 +68,11 @@ type Scenario struct {
 }
 
 // Five returns the five headline faults at p.
-func Five(p Point) []Scenario {
+func Five(p Point) (all []Scenario) {
 	surge := Surge(4)
 	surge.Slack = 0.2
-	return p.with(1, Hiccup, Brownout, Outage, Flaky, surge)
-}
-
-func (p Point) with(seed uint64, faults ...Fault) (all []Scenario) {
-	for _, f := range faults {
-		all = append(all, Scenario{p, f, seed})
+	for _, f := range []Fault{Hiccup, Brownout, Outage, Flaky, surge} {
+		all = append(all, Scenario{p, f, 1})
 	}
 	return all
 }
@@ -92,7 +88,7 @@ func (s Scenario) rateAt(t time.Duration) float64 {
 }
 
 func (s Scenario) slowdown() float64 {
-	return max(s.Fault.Slower, s.Fault.SlowTo*float64(s.Timeout)/float64(s.Service), 1)
+	return max(s.Fault.Slower, 1)
 }
 
 // mostInFault returns how many of the calls offered during the fault the server
