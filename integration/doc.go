@@ -1,3 +1,3 @@
 // Package integration holds the tests that need several of brace's modules at
-// once. It exports nothing.
+// once, or a server or library that none of them does. It exports nothing.
 package integration

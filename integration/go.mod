@@ -7,6 +7,7 @@ require (
 	github.com/brace-go/brace v0.0.0-20261229134955-d68d567e3464
 	github.com/brace-go/brace/contrib/bracegrpc v0.0.0-00010101000000-000000000000
 	github.com/brace-go/brace/contrib/braceotel v0.0.0-00010101000000-000000000000
+	github.com/go-sql-driver/mysql v1.11.0
 	github.com/prometheus/client_golang v1.24.1
 	github.com/prometheus/common v0.70.1
 	github.com/stretchr/testify v1.12.1
@@ -18,6 +19,7 @@ require (
 )
 
 require (
+	filippo.io/edwards25519 v1.2.0 // indirect
 	github.com/beorn7/perks v1.0.1 // indirect
 	github.com/cenkalti/backoff/v4 v4.3.0 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
