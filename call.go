@@ -38,7 +38,6 @@ type callState struct {
 
 	waited    time.Duration // in queues, over all attempts
 	giveUpAt  time.Time     // for a patient call that has no deadline
-	tried     *triedEndpoints
 	classify  func(error) error
 	swallowed error // what a layer has turned into a success
 
@@ -53,9 +52,15 @@ type callState struct {
 type running struct {
 	retries    int
 	idempotent bool
-	hold       *hold // set under Open
-	endpoint   *endpointChoice
-	read       bool // It came by Get, Open or Hedge. This alone is not worth a scope.
+	hold       *hold       // set under Open
+	endpoint   destination // of the latest attempt; nil if there are no endpoints
+	read       bool        // It came by Get, Open or Hedge. This alone is not worth a scope.
+}
+
+// A destination is where an attempt goes.
+type destination interface {
+	// address returns it as events may show it, or "" if it has not been chosen.
+	address() string
 }
 
 func (r *running) nothingToTell() bool {

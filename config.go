@@ -45,8 +45,13 @@ type Config struct {
 	// keys included. Each attempt goes to one that is well and not busy: fn asks
 	// [Endpoint] which, and bracehttp needs no help. They may be base URLs, host:port
 	// or whatever fn's client takes; at most 1,000 with Standby. bracehttp balances
-	// only requests for one of them, so an update must keep the one that your URLs
-	// name. Default: none.
+	// the requests whose host is Name, as in http://search/items, and those for an
+	// address that is or was among them.
+	//
+	// dns+http://name:port, dns+https://name and dns+name:port each stand for every
+	// address of that name, or a random subset if there is no room for all. A call that
+	// finds the list 10 s old starts a lookup and does not wait for it. A lookup that
+	// fails or finds nothing keeps the last list. Default: none.
 	Endpoints []string `json:"endpoints,omitempty" yaml:"endpoints,omitempty"`
 	// Standby are addresses that get the reads while none of Endpoints is well.
 	// Writes still go to Endpoints then, as many at a time as there are of those,
@@ -76,7 +81,7 @@ func (c Config) Validate() error {
 		check.TimeLimit("Config.Deadline", c.Deadline),
 		check.Duration("Config.Reserve", c.Reserve),
 		check.Duration("Config.MinTimeLeft", c.MinTimeLeft),
-		c.validateEndpoints(),
+		validateEndpoints(c.Endpoints, c.Standby),
 		c.Retry.Validate(),
 		c.RetryBudget.Validate(),
 		c.Breaker.Validate(),

@@ -107,6 +107,15 @@ func describe(l layer, s *Stats) {
 	}
 }
 
+// Endpoints returns the state of each of [Config.Endpoints] and then of [Config.Standby], in
+// their order, with a dns+ name's addresses in its place. It returns nil if there are none.
+func (d *Dependency) Endpoints() []EndpointStats {
+	if d.standard == nil {
+		return nil
+	}
+	return d.standard.endpoints.Load().stats()
+}
+
 // Breaker returns the dependency's breaker, to read or force. It is nil only
 // for a chain passed to [Observe] that has none.
 func (d *Dependency) Breaker() *Breaker { return d.breaker }
@@ -214,7 +223,9 @@ func (s *standardChain) attemptLayers(d *Dependency, cfg *Config) []layer {
 	if s.groupCap != nil {
 		layers = append(layers, s.groupCap)
 	}
-	if endpoints := s.updateEndpoints(cfg); endpoints != nil {
+	endpoints := s.endpoints.Load().with(d.reporter.name(), cfg.Endpoints, cfg.Standby)
+	s.endpoints.Store(endpoints)
+	if endpoints != nil {
 		layers = append(layers, &endpointLayer{endpoints, d.breaker.settings.Load().fairTime})
 	}
 	if !cfg.DisableTimeout {

@@ -5,10 +5,13 @@ import (
 	"net/url"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/brace-go/brace/internal/address"
 	"github.com/brace-go/brace/internal/balance"
+	"github.com/brace-go/brace/internal/discovery"
+	"github.com/brace-go/brace/internal/neterr"
 )
 
 // maxTried is how many of its latest endpoints a call avoids.
@@ -35,10 +38,12 @@ func (l *endpointLayer) run(ctx context.Context, c *call) (r *result) {
 	if !mayBeRead && l.endpoints.refusesWrite(c.caller.patient) {
 		return c.refuse(ctx, &Error{Reason: errEndpointsDown})
 	}
-	if c.tried == nil {
-		c.tried = new(triedEndpoints)
+	choice := &endpointChoice{endpointLayer: l, reporter: c.reporter, quota: c.quota, repeat: c.repeat, keyed: keyed}
+	if earlier := c.choice(); earlier != nil {
+		choice.tried = earlier.tried
+	} else {
+		choice.tried = new(triedEndpoints)
 	}
-	choice := &endpointChoice{endpointLayer: l, tried: c.tried, reporter: c.reporter, repeat: c.repeat, keyed: keyed}
 	c.endpoint = choice
 
 	defer func() {
@@ -47,8 +52,8 @@ func (l *endpointLayer) run(ctx context.Context, c *call) (r *result) {
 		}
 		choice.end(ctx, r)
 		// After a race, the record has the choice of the copy that won.
-		if answered := c.endpoint; r.lasting && answered.endpoints == l.endpoints && answered.picked {
-			l.endpoints.balancer.Hold(answered.lease)
+		if answered := c.choice(); r.lasting && answered.endpoints == l.endpoints && answered.picked {
+			l.endpoints.Hold(answered.lease)
 			c.hold.keep(lease{permit: answered, listener: answered})
 		}
 	}()
@@ -60,13 +65,22 @@ type endpointChoice struct {
 	*endpointLayer
 	tried         *triedEndpoints
 	reporter      *reporter
+	quota         quotaKey
+	declined      atomic.Bool
 	repeat, keyed bool
 
 	picked, ended bool
-	byURL         bool // It was picked for an HTTP request.
+	url           *url.URL // set if it was picked for an HTTP request
+	mayUseStandby bool
 	lease         balance.Lease
-	to            knownAddress
+	to            discovery.Member
 	start         time.Time
+}
+
+// choice returns nil if there are no endpoints.
+func (r *running) choice() *endpointChoice {
+	choice, _ := r.endpoint.(*endpointChoice)
+	return choice
 }
 
 // choose returns the endpoint. It picks one on the first call, and again if that one
@@ -81,11 +95,14 @@ func (e *endpointChoice) choose(mayUseStandby bool, u *url.URL) address.Address 
 	case e.ended:
 		return address.Address{}
 	case e.picked:
-		e.endpoints.balancer.Cancel(e.lease)
+		e.endpoints.Cancel(e.lease)
 	}
 	request := balance.Request{Tried: tried.leases, Repeat: e.repeat || len(tried.leases) > 0, Standby: mayUseStandby}
-	e.lease, e.to = e.endpoints.pick(request, u)
-	e.byURL, e.picked, e.start = u != nil, e.to.Text != "", time.Now()
+	if e.endpoints.Resting(e.endpoints.Now()) {
+		request.Quota = e.endpoints.Hash(e.quota.String())
+	}
+	e.lease, e.to = e.endpoints.Choose(request, u)
+	e.url, e.mayUseStandby, e.picked, e.start = u, mayUseStandby, e.to.Text != "", time.Now()
 	if !e.picked {
 		return e.to.Address
 	}
@@ -101,20 +118,22 @@ func (e *endpointChoice) choose(mayUseStandby bool, u *url.URL) address.Address 
 
 // suits reports whether the endpoint that has been picked will do for choose.
 func (e *endpointChoice) suits(mayUseStandby bool, u *url.URL) bool {
-	if u == nil && e.byURL {
+	if u == nil && e.url != nil {
 		return true // The request's method has decided, and the caller only asks where it went.
 	}
-	return (mayUseStandby || !e.to.standby) && (u == nil || e.to.Serves(u))
+	return (mayUseStandby || !e.to.Standby) && (u == nil || e.to.Serves(u))
 }
 
-// address returns the endpoint for events, or "" if there is none. e may be nil.
-func (e *endpointChoice) address() string {
+func (e *endpointChoice) address() string { return e.member().Shown }
+
+// member returns the zero value if no endpoint has been picked. e may be nil.
+func (e *endpointChoice) member() discovery.Member {
 	if e == nil {
-		return ""
+		return discovery.Member{}
 	}
 	e.tried.mu.Lock()
 	defer e.tried.mu.Unlock()
-	return e.to.shown
+	return e.to
 }
 
 // end tells the balancer of r, and adds to r what the balancer makes of it.
@@ -126,11 +145,18 @@ func (e *endpointChoice) end(ctx context.Context, r *result) {
 		return
 	}
 
-	report := e.endpoints.balancer.Done(e.endpoints.now(), e.lease, e.outcomeOf(r))
+	if r.Throttled && r.RetryAfter > 0 {
+		e.rest(r)
+		return
+	}
+	if r.Outcome == Failure && (r.NotSent || neterr.DialFailed(r.err)) {
+		e.endpoints.Unreachable(e.to)
+	}
+	report := e.endpoints.Done(e.endpoints.Now(), e.lease, e.outcomeOf(r))
 	e.announce(ctx, report)
 	switch {
 	case r.Outcome == Success:
-		r.saved = r.saved || (r.err == nil && e.to.standby)
+		r.saved = r.saved || (r.err == nil && e.to.Standby)
 	case report.Avoidable: // A retry leaves a sick endpoint for one that is well, and adds no load to either.
 		r.isolated, r.freeRetry, r.RetryAfter = true, true, 0
 	case report.Isolated:
@@ -138,8 +164,20 @@ func (e *endpointChoice) end(ctx context.Context, r *result) {
 	}
 }
 
+// rest keeps the quota's calls from the endpoint for its pause. This call need wait only
+// until any endpoint will take it.
+func (e *endpointChoice) rest(r *result) {
+	retry := balance.Request{Standby: e.mayUseStandby, Quota: e.endpoints.Hash(e.quota.String())}
+	r.RetryAfter = e.endpoints.Pause(e.lease, r.RetryAfter, retry, e.url)
+	if r.RetryAfter == 0 {
+		r.isolated, r.freeRetry, r.contended = true, true, true
+	}
+}
+
 func (e *endpointChoice) outcomeOf(r *result) balance.Outcome {
 	switch outcome := r.fairOutcome(time.Since(e.start), e.fairTime); {
+	case outcome == Success && (r.err != nil || e.declined.Load()):
+		return balance.Declined
 	case outcome == Success:
 		return balance.Answered
 	case outcome == Failure:
@@ -152,8 +190,11 @@ func (e *endpointChoice) outcomeOf(r *result) balance.Outcome {
 }
 
 func (e *endpointChoice) announce(ctx context.Context, report balance.Report) {
-	for _, s := range report.Changed {
-		event := Event{Kind: EventEndpointRestored, Endpoint: address.Redact(s.Address)}
+	if len(report.Changed) == 0 {
+		return
+	}
+	for _, s := range e.endpoints.Show(report.Changed) {
+		event := Event{Kind: EventEndpointRestored, Endpoint: s.Address}
 		if s.Ejected {
 			event.Kind = EventEndpointEjected
 		}
@@ -161,11 +202,11 @@ func (e *endpointChoice) announce(ctx context.Context, report balance.Report) {
 	}
 }
 
-func (e *endpointChoice) free() { e.endpoints.balancer.Release(e.lease) }
+func (e *endpointChoice) free() { e.endpoints.Release(e.lease) }
 
 // ResultEnded implements listener.
 func (e *endpointChoice) ResultEnded(ctx context.Context, err error) {
 	if err != nil {
-		e.announce(ctx, e.endpoints.balancer.FailLate(e.endpoints.now(), e.lease))
+		e.announce(ctx, e.endpoints.FailLate(e.endpoints.Now(), e.lease))
 	}
 }

@@ -116,7 +116,10 @@ func (r *reporter) end(ctx context.Context, kind EventKind, start time.Time, c *
 	res := &c.result
 	e := Event{Kind: kind, Duration: time.Since(start), Priority: c.caller.priority, Outcome: res.outcome(), Reason: label(res.err), Err: res.err}
 	if kind == EventAttempt {
-		e.Attempt, e.Endpoint = c.retries+1, c.endpoint.address()
+		e.Attempt = c.retries + 1
+		if c.endpoint != nil {
+			e.Endpoint = c.endpoint.address()
+		}
 	} else {
 		e.Saved = res.saved
 	}

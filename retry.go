@@ -193,6 +193,9 @@ func (h *history) plan(ctx context.Context, c *call, s *retrySettings, limits re
 	case !limits.pay(s, h.last):
 		return 0, ErrBudgetExhausted
 	}
+	if h.last.Throttled && h.last.isolated && h.last.contended {
+		return 0, nil // Another endpoint has room.
+	}
 	return max(pause, h.leastPause(s, left)), nil
 }
 

@@ -192,7 +192,7 @@ func (c *call) absorb(inner *call) {
 	c.route, c.revocable = append(c.route, inner.route...), slices.Clone(inner.revocable)
 	c.repeat, c.waited, c.quota = inner.repeat, inner.waited, inner.quota
 	c.probe, c.idempotent = c.probe || inner.probe, c.idempotent || inner.idempotent
-	c.endpoint, c.tried = cmp.Or(inner.endpoint, c.endpoint), cmp.Or(inner.tried, c.tried)
+	c.endpoint = cmp.Or(inner.endpoint, c.endpoint)
 	c.classifyFirst(inner.classify)
 	if inner.retrying {
 		c.retrying, c.retries = true, inner.retries
@@ -243,7 +243,7 @@ func (f *frame) takeBack(c *call, err error) bool {
 	if h == nil {
 		return false
 	}
-	c.waited, c.swallowed, c.endpoint, c.tried = h.waited, h.swallowed, h.endpoint, h.tried
+	c.waited, c.swallowed, c.endpoint = h.waited, h.swallowed, h.endpoint
 	c.hold = cmp.Or(c.hold, h.hold)
 	c.result = h.result
 	return c.result.passOnAs(err)

@@ -23,6 +23,8 @@ type attempt struct {
 	stream  *stream      // nil unless the caller opted in
 	guard   *replayGuard // nil unless this is a write that net/http could resend
 	out     http.Request
+	base    http.RoundTripper
+	alias   string // the name for which DNS gave the address in out, if it did
 	resp    *http.Response
 	drained []byte // the body of a failed response
 
@@ -138,7 +140,8 @@ func (a *attempt) send() (err error) {
 	a.resp, err = a.roundTrip() //nolint:bodyclose // the caller closes it, or drain does
 	if err == nil {
 		a.host.answered(a.resp)
-		a.adjustLocation()
+		a.checkServer()
+		a.fromEndpoint()
 		if a.guard != nil && hasBody(a.req) {
 			a.habit.answered.Store(true)
 		}
@@ -187,7 +190,7 @@ func (a *attempt) roundTrip() (*http.Response, error) {
 		body := a.out.Body
 		defer context.AfterFunc(a.ctx, func() { _ = body.Close() })()
 	}
-	resp, err := a.cfg.Base.RoundTrip(&a.out)
+	resp, err := a.base.RoundTrip(&a.out)
 	switch {
 	case err != nil:
 		return nil, explainPlainHTTP(a.guard.explain(a.stream.explain(err)))

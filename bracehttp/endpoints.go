@@ -1,6 +1,7 @@
 package bracehttp
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/url"
@@ -22,18 +23,56 @@ func (x *exchange) endpointURL(ctx context.Context) (*url.URL, error) {
 	return brace.EndpointURL(ctx, x.req.Method, x.req.URL)
 }
 
-// aim points the outgoing request at target, from which net/http takes the TLS
-// name too. A Host header that the caller chose stays.
+// aim points the outgoing request at target. A Host header that the caller chose stays.
 func (a *attempt) aim(target *url.URL) {
+	a.base = a.cfg.Base
 	if target == a.req.URL {
 		return
 	}
-	a.out.URL = target
-	if strings.EqualFold(a.req.Host, a.req.URL.Host) {
-		a.out.Host = target.Host
+	a.out.URL, a.alias = target, brace.EndpointHost(a.ctx)
+	if a.alias != "" {
+		a.aimAtAddressOfName()
+	}
+	if a.req.Host == "" || strings.EqualFold(a.req.Host, a.req.URL.Host) {
+		a.out.Host = cmp.Or(a.alias, target.Host)
 	}
 	if target.User.String() != a.req.URL.User.String() {
 		a.authorizeAs(target.User)
+	}
+}
+
+// aimAtAddressOfName is for an address that DNS gave. A Base that cannot be told the TLS
+// name is given the name, and chooses the address itself.
+func (a *attempt) aimAtAddressOfName() {
+	if standard, ok := a.base.(*http.Transport); ok {
+		a.base = a.hosts.named.transport(standard, a.alias)
+	} else if a.out.URL.Scheme == "https" {
+		a.out.URL = a.byName(a.out.URL)
+	}
+}
+
+// byName returns u, which is at the attempt's endpoint, as that endpoint would write it.
+func (a *attempt) byName(u *url.URL) *url.URL {
+	if a.alias == "" {
+		return u
+	}
+	named := *u
+	named.Host = a.alias
+	return &named
+}
+
+// fromEndpoint takes in the response, and gives it the meaning that it would have had
+// from the URL that the caller asked for.
+func (a *attempt) fromEndpoint() {
+	if a.req.URL == a.out.URL {
+		return
+	}
+	if a.resp.StatusCode >= http.StatusBadRequest {
+		brace.Declined(a.ctx)
+	}
+	a.adjustLocation()
+	for i, cookie := range a.resp.Header["Set-Cookie"] {
+		a.resp.Header["Set-Cookie"][i] = cookieForCaller(cookie, a.req.URL, a.byName(a.out.URL))
 	}
 }
 
@@ -60,13 +99,10 @@ func (a *attempt) authorizeAs(user *url.Userinfo) {
 // base URL, as in a reverse proxy. [http.Client] would otherwise take it for a move
 // to another host, and drop the request's credentials.
 func (a *attempt) adjustLocation() {
-	asked, sent := a.req.URL, a.out.URL
-	if asked == sent {
-		return
-	}
+	asked, sent := a.req.URL, a.byName(a.out.URL)
 	written, err := url.Parse(a.resp.Header.Get("Location"))
 	samePath := asked.EscapedPath() == sent.EscapedPath()
-	if err != nil || *written == (url.URL{}) || samePath && (written.Host == "" || asked.Host == sent.Host) {
+	if err != nil || *written == (url.URL{}) || (samePath && (written.Host == "" || asked.Host == sent.Host)) {
 		return
 	}
 	meant := sent.ResolveReference(written)
@@ -95,7 +131,7 @@ func (a *attempt) pathForCaller(u *url.URL) (string, bool) {
 	asked := a.req.URL.ResolveReference(path)
 	moved, err := brace.EndpointURL(a.ctx, a.req.Method, asked)
 	leadsThere := err == nil && moved != asked &&
-		moved.Scheme == u.Scheme && hostOf(moved) == hostOf(u) && moved.EscapedPath() == u.EscapedPath()
+		moved.Scheme == u.Scheme && hostOf(a.byName(moved)) == hostOf(u) && moved.EscapedPath() == u.EscapedPath()
 	return path.String(), leadsThere
 }
 

@@ -30,7 +30,7 @@ func ExampleNewClient_replicas() {
 	client := bracehttp.NewClient(catalog)
 	defer client.CloseIdleConnections()
 
-	resp, err := client.Get(first.URL + "/stock/42") // Either replica may answer.
+	resp, err := client.Get("http://catalog/stock/42") // Either replica may answer.
 	if err != nil {
 		panic(err)
 	}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,12 +26,18 @@ import (
 //   - A busy HTTP/2 connection is retired by a request with Close set. It takes no
 //     more requests, and those that it has may still finish.
 //
+// The same is done to one connection that brings a 502, 503 or 504. Behind a balancer's
+// address, it leads to one server for as long as it lasts, and a new one may not.
+//
 // A wrong guess therefore costs a handshake, and no request.
 
 const (
 	// suspectAfter is the silence that makes a host's connections suspect. It keeps
 	// callers who cancel early from counting as evidence.
 	suspectAfter = 500 * time.Millisecond
+	// maxShunned is how many of a host's connections are replaced in a second for their
+	// answers, so that a server which is overloaded gets no storm of handshakes too.
+	maxShunned = 10
 	// maxHosts bounds a Transport's table of hosts, which starts afresh when full.
 	maxHosts = 4096
 )
@@ -38,6 +45,7 @@ const (
 type hosts struct {
 	mu    sync.RWMutex
 	known map[hostKey]*host
+	named namedTransports
 }
 
 type hostKey struct{ scheme, host string }
@@ -74,16 +82,21 @@ type host struct {
 	progress  atomic.Uint64 // counts answers and new connections, from 0
 	suspectAt atomic.Uint64 // 1 + the progress at which they last became suspect
 	http1     atomic.Bool   // the last answer came over HTTP/1
+	shunning  atomic.Bool   // shunned is not empty
 
 	mu          sync.Mutex
 	silentAt    uint64    // 1 + the progress to which silentSince applies
 	silentSince time.Time // when the first unanswered request was sent
 	evicted     net.Conn  // the last one, which HTTP/2 may hand out again before it notices
+
+	shunned      []net.Conn // at most maxShunned
+	shunnedSince time.Time
+	shunnedCount int // since then
 }
 
 func (h *host) suspect() bool { return h.suspectAt.Load() == h.progress.Load()+1 }
 
-func (h *host) mustRetire() bool { return h.suspect() && !h.http1.Load() }
+func (h *host) mustRetire() bool { return (h.suspect() || h.shunning.Load()) && !h.http1.Load() }
 
 func (h *host) answered(resp *http.Response) {
 	h.progress.Add(1)
@@ -110,16 +123,54 @@ func (h *host) evict(info httptrace.GotConnInfo) bool {
 		h.progress.Add(1)
 		return false
 	}
-	if info.Conn == nil || !h.suspect() {
+	if info.Conn == nil || (!h.suspect() && !h.shunning.Load() && h.http1.Load()) {
 		return false
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if info.WasIdle {
+	if shunned := h.takeShunned(info.Conn); info.WasIdle && (shunned || h.suspect()) {
 		h.evicted = info.Conn
 		abort(info.Conn)
 	}
-	return info.WasIdle || sameConn(info.Conn, h.evicted)
+	return sameConn(info.Conn, h.evicted) || (info.WasIdle && h.suspect())
+}
+
+// shun has conn replaced when it is next handed over.
+func (h *host) shun(conn net.Conn) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if time.Since(h.shunnedSince) >= time.Second {
+		h.shunnedSince, h.shunnedCount = time.Now(), 0
+	}
+	if conn == nil || h.shunnedCount == maxShunned {
+		return
+	}
+	h.shunnedCount++
+	h.shunned = append(h.shunned[max(len(h.shunned)+1-maxShunned, 0):], conn)
+	h.shunning.Store(true)
+}
+
+// takeShunned reports whether conn was shunned, and forgets that. Over HTTP/2 it forgets all, since
+// the others may be gone, and each request until then would retire its connection.
+func (h *host) takeShunned(conn net.Conn) bool {
+	before := len(h.shunned)
+	h.shunned = slices.DeleteFunc(h.shunned, func(c net.Conn) bool { return sameConn(conn, c) })
+	found := len(h.shunned) < before
+	if !h.http1.Load() {
+		h.shunned = nil
+	}
+	h.shunning.Store(len(h.shunned) > 0)
+	return found
+}
+
+// checkServer follows a response, and decides whether its connection leads to a server that is unwell.
+func (a *attempt) checkServer() {
+	switch a.resp.StatusCode {
+	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		if !a.retiring {
+			a.host.shun(a.conns.snapshot().last)
+		}
+	}
 }
 
 func (a *attempt) gotConn(info httptrace.GotConnInfo) {

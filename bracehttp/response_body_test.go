@@ -88,7 +88,7 @@ func TestDiscardedResponsesLeaveTheirConnectionForTheRetry(t *testing.T) {
 	onBothProtocols(t, func(t *wire) {
 		now := make(chan struct{})
 		close(now)
-		failure := beginThen(503, sendWhen(now, 300<<10))
+		failure := beginThen(408, sendWhen(now, 300<<10))
 		o := t.serve(failure, failure, answer(200))
 		t.wantStatus(200, t.get(t.clientWith(onePermit(t), bracehttp.TransportConfig{DrainTimeout: ample}), o.URL))
 		assert.EqualValues(t, 1, o.conns.Load())

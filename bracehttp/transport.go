@@ -123,4 +123,5 @@ func (t *Transport) CloseIdleConnections() {
 	if base, ok := t.cfg.Base.(interface{ CloseIdleConnections() }); ok {
 		base.CloseIdleConnections()
 	}
+	t.hosts.named.closeIdleConnections()
 }

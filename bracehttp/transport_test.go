@@ -20,7 +20,7 @@ import (
 
 func TestNewClientRetriesAndClosesIdleConnections(test *testing.T) {
 	t := newWire(test, 1)
-	o, c := t.serve(answer(503), answer(200)), bracehttp.NewClient(dependency(t, brace.Config{}))
+	o, c := t.serve(answer(408), answer(200)), bracehttp.NewClient(dependency(t, brace.Config{}))
 	defer c.CloseIdleConnections()
 
 	assert.Equal(t, "OK", t.get(c, o.URL).body)
@@ -209,7 +209,7 @@ func TestCallersOwnTraceStillFires(t *testing.T) {
 	onBothProtocols(t, func(t *wire) {
 		conns := 0
 		ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { conns++ }})
-		fetch(t.defaultClient(), newRequest(ctx, http.MethodGet, t.serve(answer(503)).URL, nil))
+		fetch(t.defaultClient(), newRequest(ctx, http.MethodGet, t.serve(answer(408)).URL, nil))
 		assert.Equal(t, 3, conns)
 	})
 }

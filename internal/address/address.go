@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"errors"
 	"net"
+	"net/netip"
 	"net/url"
 	"path"
 	"regexp"
@@ -19,7 +20,8 @@ import (
 
 // An Address is one endpoint's.
 type Address struct {
-	Text string // as it was given, without the spaces or quotes around it
+	Text string // as it was given, without the spaces or quotes around it, or "dns+"
+	DNS  bool   // It stands for every address of its name.
 
 	// These are empty for an address that HTTP cannot use. A plain host has no
 	// scheme, and takes the request's.
@@ -28,24 +30,13 @@ type Address struct {
 	user               *url.Userinfo
 }
 
-const (
-	secretName  = `(?:pass(?:word|wd|phrase)?|pwd|secret|token|key|sig(?:nature)?|auth|credentials?)\s*=\s*`
-	quotedValue = `'(?:\\.|''|[^'])*'|"(?:\\.|""|[^"])*"|\{(?:\}\}|[^}])*\}`
-)
-
 var (
 	hasScheme = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+._-]*(:[a-z]+)*://.`)
 	isHTTP    = regexp.MustCompile(`^(?i)https?(:\D|:?$|//)`)
 	isHost    = regexp.MustCompile(`^(\[[^/]*|[^/@=:,]*(:-?\d*)?)$`)
-
-	// The groups of these match the text that stays, in front of a secret.
-	password = regexp.MustCompile(`^((?:[^@]*?://)?[^:@/]*:)/?[^/].*@`)
-	loneUser = regexp.MustCompile(`^([^@/]*://)[^:@/?#]+@`) // It is often a token.
-	// A setting ends at the separator that came before it, and may hold the others.
-	secretSetting = regexp.MustCompile(`(?i)([?&][\w.-]*` + secretName + `)[^&]*` +
-		`|((?:^|;)[\w ]*` + secretName + `)(?:` + quotedValue + `|[^;]*)` +
-		`|(` + secretName + `)(?:` + quotedValue + `|\S*)`)
 )
+
+const dnsPrefix = "dns+"
 
 // Parse returns the address in text. Its error says what is wanted instead.
 func Parse(text string) (Address, error) {
@@ -59,6 +50,8 @@ func Parse(text string) (Address, error) {
 	case strings.ContainsFunc(text, unicode.IsControl),
 		strings.ContainsFunc(text, unicode.IsSpace) && !strings.Contains(text, "="): // as in "host=db port=5432"
 		return Address{}, errors.New("one address, with no white space in it")
+	case strings.HasPrefix(strings.ToLower(text), dnsPrefix):
+		return parseDNS(text[len(dnsPrefix):])
 	case isHTTP.MatchString(text):
 		return parseURL(text, text, "a base URL such as https://host:8443/path, with no query or fragment")
 	case isHost.MatchString(text):
@@ -71,7 +64,7 @@ func Parse(text string) (Address, error) {
 
 func parseURL(text, raw, want string) (Address, error) {
 	u, err := url.Parse(raw)
-	if err != nil || u.Host == "" || u.Scheme != "" && u.Hostname() == "" || strings.ContainsAny(raw, "?#") ||
+	if err != nil || u.Host == "" || (u.Scheme != "" && u.Hostname() == "") || strings.ContainsAny(raw, "?#") ||
 		strings.HasSuffix(u.Host, ":") || strings.Contains(u.Host, ",") {
 		return Address{}, errors.New(want)
 	}
@@ -84,12 +77,34 @@ func parseURL(text, raw, want string) (Address, error) {
 	}, nil
 }
 
-// Redact hides the passwords and tokens in an address, which need not be valid.
-func Redact(text string) string {
-	// Settings come first, or an @ in one would pass for the end of a password.
-	text = secretSetting.ReplaceAllString(text, "${1}${2}${3}xxxxx")
-	text = password.ReplaceAllString(text, "${1}xxxxx@")
-	return loneUser.ReplaceAllString(text, "${1}xxxxx@")
+func parseDNS(text string) (Address, error) {
+	a, err := Parse(text)
+	_, notIP := netip.ParseAddr(a.name)
+	if err != nil || a.DNS || a.name == "" || notIP == nil {
+		return Address{}, errors.New("dns+ and then a name, as in dns+http://name:port, dns+https://name or dns+name:port")
+	}
+	a.DNS = true
+	return a, nil
+}
+
+// Named returns the address that a dependency's name is as a URL's host.
+func Named(name string) Address { return Address{Text: name, host: name, name: strings.ToLower(name)} }
+
+// Name returns a's host without its port.
+func (a Address) Name() string { return a.name }
+
+// Host returns a's host and any port, as they were written.
+func (a Address) Host() string { return a.host }
+
+// At returns a with ip in place of its name.
+func (a Address) At(ip netip.Addr) Address {
+	a.name = ip.Unmap().String()
+	a.host = strings.TrimSuffix(net.JoinHostPort(a.name, a.port), ":")
+	a.Text, a.DNS = a.host, false
+	if a.scheme != "" {
+		a.Text = (&url.URL{Scheme: a.scheme, User: a.user, Host: a.host}).String() + a.path
+	}
+	return a
 }
 
 // Canonical is the same for the spellings of one address.
@@ -135,7 +150,7 @@ func (a Address) Move(u *url.URL, from Address) *url.URL {
 // climb out of them with "..".
 func isUnder(escaped, base string) bool {
 	rest, ok := strings.CutPrefix(escaped, base)
-	if !ok || rest != "" && rest[0] != '/' {
+	if !ok || (rest != "" && rest[0] != '/') {
 		return false
 	}
 	rest, _ = url.PathUnescape(rest) // It came from EscapedPath.
@@ -158,13 +173,13 @@ func (ix Index) Add(a Address) {
 // Find returns the address with u's host and port, and the longest path that
 // begins u's.
 func (ix Index) Find(u *url.URL) (found Address, ok bool) {
-	if u.Opaque != "" || u.Scheme != "http" && u.Scheme != "https" {
+	if u.Opaque != "" || (u.Scheme != "http" && u.Scheme != "https") {
 		return found, false
 	}
 	name, port, escaped := strings.ToLower(u.Hostname()), portFor(u.Scheme, u.Port()), u.EscapedPath()
 	for _, written := range [...]string{port, ""} {
 		for _, a := range ix[hostPort{name, written}] {
-			samePort := portFor(cmp.Or(a.scheme, u.Scheme), a.port) == port || a.port == "" && u.Port() == ""
+			samePort := portFor(cmp.Or(a.scheme, u.Scheme), a.port) == port || (a.port == "" && u.Port() == "")
 			if samePort && isUnder(escaped, a.path) && (!ok || len(a.path) > len(found.path)) {
 				found, ok = a, true
 			}

@@ -1,7 +1,9 @@
 package address_test
 
 import (
+	"net/netip"
 	"net/url"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -25,6 +27,7 @@ var (
 	malformed = []string{
 		"", " \t", `""`, "a b", "a:1, b:2", "a\nb", "a:", "a:0", "a:65536", "a:-1", "[::1", "://a", "redis://", "http://", "https:/a",
 		"http//a", "http://:80", "http://a:port", "http://a:99999", "http://a/%zz", "http://a?x=1", "http://a/#top", "http://a,b",
+		"dns+", "dns+:80", "dns+10.0.0.1:80", "dns+redis://a", "dns+dns+a",
 	}
 )
 
@@ -47,24 +50,46 @@ func TestSpellingsOfOneAddressAreAlike(t *testing.T) {
 	assert.NotEqual(t, canonical("https://a"), canonical("http://a"))
 }
 
-func TestRedact(t *testing.T) {
+func TestShow(t *testing.T) {
 	for text, want := range map[string]string{
-		"https://a:443/v1":             "https://a:443/v1",
-		"nats://t0ken@a:4222":          "nats://xxxxx@a:4222",
-		`Server=a;Password="s; e";x=1`: "Server=a;Password=xxxxx;x=1",
-		"Server=a;Pwd={s;e}}t};x=1":    "Server=a;Pwd=xxxxx;x=1",
-		"Server=a;Password=s e;x=1":    "Server=a;Password=xxxxx;x=1",
-		`host=a password='s\' e' x=1`:  "host=a password=xxxxx x=1",
-		"host=a password=s&e user=u":   "host=a password=xxxxx user=u",
-		"db://a?passwd=s&auth=e&x=1":   "db://a?passwd=xxxxx&auth=xxxxx&x=1",
-		"redis://:s3@cr:et@a:6379":     "redis://:xxxxx@a:6379",
-		"https://t0ken@a":              "https://xxxxx@a",
-		"Endpoint=a;AccessKey=k=":      "Endpoint=a;AccessKey=xxxxx",
-		"u:secret@tcp(a:3306)/db":      "u:xxxxx@tcp(a:3306)/db",
-		"host=a password='s e' user=u": "host=a password=xxxxx user=u",
-		"pg://a/db?Password=secret&x=": "pg://a/db?Password=xxxxx&x=",
+		"a":                                  "a",
+		"[::1]:80":                           "[::1]:80",
+		"https://a:443":                      "https://a:443",
+		"https://a:443/v3/SECRET":            "https://a:443",
+		"https://SECRET:@a":                  "https://a",
+		"dns+https://SECRET@a/v1":            "dns+https://a",
+		"redis://:SE@CR:ET@a:6379":           "redis://a:6379",
+		"mongodb://u:SECRET@a:1,b:2/db":      "mongodb://a:1,b:2",
+		"jdbc:mysql://a;password=SECRET":     "jdbc:mysql://a",
+		"pg://a/db?x=SECRET":                 "pg://a",
+		"dns:///a:443":                       "dns://a:443",
+		"user/SECRET@a:1521/db":              "a:1521",
+		"u:SEC/R@ET@tcp(a:3306)/db":          "a:3306",
+		`Server=a;Password="S; host=SECRET"`: "a",
+		`pass='SE\' CRET' host=a port=5432`:  "a:5432",
+		"Endpoint=sb://a/;AccessKey=SECRET":  "a",
+		"pg://u:SEC/RET@a":                   "pg://xxxxx",
+		"pg://a/db?password=x@SECRET":        "pg://xxxxx",
+		"u:p=x@SECRET":                       "xxxxx",
+		"user:SECRET":                        "xxxxx",
+		"user/SECRET":                        "xxxxx",
+		"https://user:SECRET":                "https://xxxxx",
+		"password=SECRET dbname=shop":        "xxxxx",
 	} {
-		assert.Equal(t, want, address.Redact(text))
+		assert.Equal(t, want, address.Show(text), text)
+	}
+}
+
+func TestANameStandsForItsAddresses(t *testing.T) {
+	v4, v6 := netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("::1")
+	for text, want := range map[string][2]string{
+		"dns+http://a:81":       {"http://10.0.0.1:81", "http://[::1]:81"},
+		"DNS+https://u:p@a/v1/": {"https://u:p@10.0.0.1/v1", "https://u:p@[::1]/v1"},
+		"dns+a:6379":            {"10.0.0.1:6379", "[::1]:6379"},
+	} {
+		a := parse(t, text)
+		assert.True(t, a.DNS)
+		assert.Equal(t, want, [2]string{a.At(v4).Text, a.At(v6).Text})
 	}
 }
 
@@ -108,6 +133,7 @@ func FuzzParse(f *testing.F) {
 	home, _ := address.Parse("https://home/v1")
 	request := &url.URL{Scheme: "https", Host: "home", Path: "/v1/x"}
 	f.Fuzz(func(t *testing.T, text string) {
+		assert.NotContains(t, address.Show("https://user:SECRET@"+strings.ReplaceAll(text, "SECRET", "")), "SECRET")
 		a, err := address.Parse(text)
 		if err != nil || !a.Serves(request) {
 			return

@@ -1,10 +1,10 @@
 // Package balance spreads attempts over the endpoints of one dependency.
 //
-// An attempt goes to the better of two random endpoints (the power of two
-// choices), by peak EWMA latency and attempts in flight. An endpoint that fails
-// significantly more often than its peers is ejected. It is probed with
-// exponential backoff, and returns through a slow start. The standby endpoints
-// are a second pool of the same kind, used while the first is down.
+// Endpoints take turns, but each turn goes to a random rival if that is better by
+// attempts in flight and peak EWMA latency (the power of two choices). An endpoint that
+// fails significantly more often than its peers is ejected. It is probed with
+// exponential backoff, and returns through a slow start. One that asks for a pause
+// rests. The standby is a second pool of the same kind, used while the first is down.
 //
 // Invariant: every member of a pool is in exactly one of its two lists, and a
 // pool that has members has an active one. So a failure that all endpoints share
@@ -20,15 +20,22 @@ import (
 	"time"
 )
 
-// MaxEndpoints is the most that a [Balancer] is meant to hold, standby included.
-// Only ejections, probes and changes of the set visit them all.
-const MaxEndpoints = 1000
+const (
+	// MaxEndpoints is the most that a [Balancer] is meant to hold, standby included.
+	MaxEndpoints = 1000
+	// A pool that is idle for this long starts afresh. The standby gets no calls that
+	// could show that it is well again, so it does that sooner.
+	primaryMemory = 5 * time.Minute
+	standbyMemory = 10 * time.Second
+)
 
 // A Balancer is safe for concurrent use.
 type Balancer struct {
 	mu               sync.Mutex
 	random           *rand.Rand
 	primary, standby pool
+	rests            rests
+	unreported       bool // An ejection or a return may not have been reported.
 }
 
 // New returns a balancer with no endpoints, which takes over random.
@@ -43,8 +50,9 @@ func (b *Balancer) Replace(now time.Duration, primary, standby []string) {
 	for _, e := range b.members() {
 		known[e.address], e.pool = e, nil
 	}
-	b.primary.replace(now, primary, known)
-	b.standby.replace(now, standby, known)
+	b.primary.replace(now, primary, false, known)
+	b.standby.replace(now, standby, true, known)
+	b.unreported = true
 }
 
 // A Request says where an attempt may go.
@@ -60,16 +68,19 @@ type Request struct {
 	// Allow, if it is set, rules out each address for which it returns false. It
 	// runs under the balancer's lock, and makes a pick slower for each one.
 	Allow func(address string) bool
+	// Quota is a hash of the quota that the attempt uses. It is needed only while [Balancer.Resting].
+	Quota uint64
 
-	skipFailing bool
+	skip func(*endpoint) bool
 }
 
 func (r Request) mayProbe() bool { return len(r.Tried) == 0 && !r.Repeat }
 
-// A Lease is one attempt's stay at an endpoint. The zero value is no lease.
+// A Lease is one attempt at an endpoint. The zero value is no lease.
 type Lease struct {
 	endpoint *endpoint
 	start    time.Duration
+	quota    uint64
 	standby  bool // the request allowed the standby
 	probe    bool // the endpoint had been ejected, so a success restores it
 }
@@ -87,18 +98,38 @@ func (l Lease) Address() string {
 func (b *Balancer) Pick(now time.Duration, r Request) (Lease, bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	var e *endpoint
-	if r.Standby && b.standbysTurn(now, r) {
-		e = b.standby.pick(now, r, b.random)
-	}
-	if e == nil {
-		e = b.primary.pick(now, r, b.random)
-	}
+	b.forget(now)
+	e := b.pick(now, r)
 	if e == nil {
 		return Lease{}, false
 	}
 	e.begin(now)
-	return Lease{endpoint: e, start: now, standby: r.Standby, probe: e.ejected}, true
+	return Lease{endpoint: e, start: now, quota: r.Quota, standby: r.Standby, probe: e.ejected}, true
+}
+
+func (b *Balancer) forget(now time.Duration) {
+	primary, standby := b.primary.forget(now, primaryMemory), b.standby.forget(now, standbyMemory)
+	b.unreported = b.unreported || primary || standby
+}
+
+func (b *Balancer) pick(now time.Duration, r Request) (e *endpoint) {
+	awake := r
+	if b.rests.any(now) {
+		awake.skip = func(e *endpoint) bool { return b.rests.left(now, e, r.Quota) > 0 }
+	}
+	if r.Standby && b.standbysTurn(now, r) {
+		e = b.standby.pick(now, awake, b.random)
+	}
+	if e == nil {
+		e = b.primary.pick(now, awake, b.random)
+	}
+	if sample := r.mayProbe() && now-b.primary.lastPick >= restingSampleGap; e == nil && r.Standby && !sample && awake.skip != nil {
+		e = b.standby.pick(now, awake, b.random)
+	}
+	if e == nil && awake.skip != nil {
+		e, _ = b.rests.soonest(now, b.primary.members, r)
+	}
+	return e
 }
 
 func (b *Balancer) standbysTurn(now time.Duration, r Request) bool {
@@ -142,10 +173,13 @@ type Outcome uint8
 // The outcomes.
 const (
 	Answered  Outcome = iota // the endpoint did its job
+	Declined                 // it said no, which takes no work
 	Failed                   // it did not
 	Throttled                // it is up, but turned the attempt away
 	Abandoned                // the caller stopped waiting
 )
+
+func (o Outcome) well() bool { return o == Answered || o == Declined }
 
 // A Report is what the balancer made of an outcome.
 type Report struct {
@@ -163,6 +197,9 @@ func (b *Balancer) Done(now time.Duration, l Lease, o Outcome) Report {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	l.endpoint.end(now, now-l.start, o)
+	if o.well() {
+		b.rests.end(l)
+	}
 	return b.record(now, l, o)
 }
 
@@ -199,21 +236,21 @@ func (b *Balancer) FailLate(now time.Duration, l Lease) Report {
 func (b *Balancer) record(now time.Duration, l Lease, o Outcome) (r Report) {
 	e, p := l.endpoint, l.endpoint.pool
 	if p == nil {
-		return Report{Isolated: o != Answered, Avoidable: o != Answered} // it has been removed
+		return Report{Isolated: !o.well(), Avoidable: !o.well()} // it has been removed
 	}
 	wasEjected, wasOnStandby := e.ejected, b.onStandby()
 	p.record(now, l, o, b.random)
 	onStandby := b.onStandby()
-	if o != Answered {
+	if !o.well() {
 		// A few failures in a row may be the start of an outage, which is the standby's
 		// to handle. A concurrency limit that closed first would keep the reads from it.
 		failingOver := p == &b.primary && b.standbyWell() && (onStandby || p.streak.length >= minStreak)
 		ownTrouble := p.standsOut(e)
 		r.Isolated = ownTrouble || failingOver
-		r.Avoidable = ownTrouble && !onStandby || r.Isolated && onStandby && l.standby
+		r.Avoidable = (ownTrouble && !onStandby) || (r.Isolated && onStandby && l.standby)
 	}
-	if e.ejected != wasEjected || onStandby != wasOnStandby {
-		r.Changed = b.changes(now)
+	if e.ejected != wasEjected || onStandby != wasOnStandby || b.unreported {
+		r.Changed, b.unreported = b.changes(now), false
 	}
 	return r
 }
@@ -235,6 +272,7 @@ type Status struct {
 	Standby            bool
 	Ejected            bool // also true of every primary endpoint while the standby is in use
 	Warming            bool // in its slow start
+	RestingFor         time.Duration
 	InFlight           int
 	Latency            time.Duration
 	Attempts, Failures uint64
@@ -244,6 +282,7 @@ type Status struct {
 func (b *Balancer) Statuses(now time.Duration) (all []Status) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.forget(now)
 	for _, e := range b.members() {
 		all = append(all, b.status(now, e))
 	}
@@ -251,16 +290,17 @@ func (b *Balancer) Statuses(now time.Duration) (all []Status) {
 }
 
 func (b *Balancer) status(now time.Duration, e *endpoint) Status {
-	ejected := e.ejected || e.pool == &b.primary && b.onStandby()
+	ejected := e.ejected || (!e.standby && b.onStandby())
 	return Status{
-		Address:  e.address,
-		Standby:  e.pool == &b.standby,
-		Ejected:  ejected,
-		Warming:  !ejected && now < e.warmAt,
-		InFlight: e.inFlight + e.held,
-		Latency:  time.Duration(e.latency),
-		Attempts: e.attempts,
-		Failures: e.failures,
+		Address:    e.address,
+		Standby:    e.standby,
+		Ejected:    ejected,
+		Warming:    !ejected && now < e.warmAt,
+		RestingFor: max(e.restUntil-now, 0),
+		InFlight:   e.inFlight + e.held,
+		Latency:    time.Duration(e.latency),
+		Attempts:   e.attempts,
+		Failures:   e.failures,
 	}
 }
 

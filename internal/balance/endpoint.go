@@ -17,13 +17,15 @@ const (
 	latencyNoise = 2
 	latencyFloor = time.Millisecond
 
-	slowStart = 5 * time.Second
+	slowStart    = 5 * time.Second
+	sitOutRounds = 2
 )
 
 // An endpoint is what has been learned of one address.
 type endpoint struct {
 	address string
 	pool    *pool // nil once it has been removed
+	standby bool
 
 	inFlight           int
 	held               int // answers that are still being read
@@ -33,16 +35,17 @@ type endpoint struct {
 	latest     float64       // the latest answer's own, unless it was the first, which had to connect
 	measuredAt time.Duration // when latency was last set
 
-	failing      bool // its latest attempt to say either way failed
-	misses       int  // attempts in a row that it has not answered
-	shunnedUntil time.Duration
-	episode      episode
-	wellAt       time.Duration // the latest start of an attempt that it answered
+	failing              bool // its latest attempt to say either way failed
+	misses               int  // attempts in a row for which it has done no work
+	shunnedUntil         time.Duration
+	missedAt             int           // the pool's count of picks at the latest of them
+	restSince, restUntil time.Duration // for any quota
+	episode              episode
+	wellAt               time.Duration // the latest start of an attempt that it answered
 
 	ejected, reportedEjected bool
 	backoff                  time.Duration // between probes; it outlasts a short return
 	probeAt                  time.Duration
-	totalAtProbe             float64       // the pool's count of attempts when probeAt was set
 	warmAt                   time.Duration // when its slow start ends
 }
 
@@ -51,6 +54,7 @@ func (e *endpoint) begin(now time.Duration) {
 	e.attempts++
 	e.pool.inFlight++
 	e.pool.lastPick = now
+	e.pool.picks++
 }
 
 func (e *endpoint) end(now, took time.Duration, o Outcome) {
@@ -60,7 +64,7 @@ func (e *endpoint) end(now, took time.Duration, o Outcome) {
 		e.pool.lastEnd = max(e.pool.lastEnd, now)
 	}
 	switch o {
-	case Answered: // only answers are timed, or an endpoint that fails quickly would look fast
+	case Answered: // Only work is timed, or an endpoint that fails quickly would look fast.
 		e.measure(now, float64(took))
 	case Failed:
 		e.failures++
@@ -100,10 +104,16 @@ func (e *endpoint) expectedLatency(now time.Duration) float64 {
 // recentMisses count as attempts in flight. Otherwise an endpoint that fails
 // quickly would always be the least loaded.
 func (e *endpoint) recentMisses(now time.Duration) int {
-	if now >= e.shunnedUntil {
+	if now >= e.shunnedUntil && e.sitOutIsOver() {
 		return 0
 	}
 	return e.misses
+}
+
+// sitOutIsOver reports whether the others have had some rounds since e's latest miss. A
+// quiet client would otherwise find that its time is up at every call.
+func (e *endpoint) sitOutIsOver() bool {
+	return e.pool.picks-e.missedAt >= sitOutRounds*len(e.pool.members)
 }
 
 // load is what gives away an endpoint that hangs, long before its first timeout.

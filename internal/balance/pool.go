@@ -8,13 +8,9 @@ import (
 )
 
 const (
-	// The time between an ejected endpoint's probes doubles from minEjection to
-	// maxEjection. It goes on to maxQuietEjection while the probes would be more
-	// than one attempt in probeRatio.
-	minEjection      = time.Second
-	maxEjection      = 8 * time.Second
-	maxQuietEjection = 32 * time.Second
-	probeRatio       = 200
+	// The time between an ejected endpoint's probes doubles from the one to the other.
+	minEjection = time.Second
+	maxEjection = 8 * time.Second
 
 	// maxDraws bounds the search for a candidate that has not just failed.
 	maxDraws = 4
@@ -30,6 +26,7 @@ type pool struct {
 	active, ejected []*endpoint
 	failing         int // of the active
 	inFlight        int
+	picks, turn     int
 
 	tally  tally // of the active
 	streak streak
@@ -38,9 +35,8 @@ type pool struct {
 	probeAt                      time.Duration // no ejected endpoint is due before this
 }
 
-func (p *pool) replace(now time.Duration, addresses []string, known map[string]*endpoint) {
+func (p *pool) replace(now time.Duration, addresses []string, standby bool, known map[string]*endpoint) {
 	someStay := slices.ContainsFunc(addresses, func(a string) bool { return known[a] != nil })
-	old := p.members
 	p.members, p.inFlight = nil, 0
 	for _, address := range addresses {
 		e := known[address]
@@ -49,14 +45,15 @@ func (p *pool) replace(now time.Duration, addresses []string, known map[string]*
 			if someStay {
 				e.warmAt = now + slowStart
 			}
-		} else if !slices.Contains(old, e) {
-			e.episode = episode{} // it was measured against the other pool
+		} else if e.standby != standby {
+			e.episode, e.missedAt = episode{}, 0 // It was measured against the other pool.
 		}
-		e.pool = p
+		e.pool, e.standby = p, standby
 		p.members = append(p.members, e)
 		p.inFlight += e.inFlight
 	}
-	if p.regroup(); len(p.active) == 0 {
+	p.regroup()
+	if len(p.active) == 0 {
 		for _, e := range p.members {
 			e.ejected = false
 		}
@@ -87,21 +84,26 @@ func (p *pool) down() bool {
 
 // standsOut reports whether e's trouble is its own, and another endpoint is well.
 func (p *pool) standsOut(e *endpoint) bool {
-	return !p.noneWell() && (e.ejected || len(p.active) > 1 && e.episode.suspect(p.tally))
+	return !p.noneWell() && (e.ejected || (len(p.active) > 1 && e.episode.suspect(p.tally)))
 }
 
-// pick returns nil only if r allows no member.
+// forget starts afresh if the pool has been idle for memory, and reports whether it did.
+func (p *pool) forget(now, memory time.Duration) bool {
+	if p.inFlight > 0 || now-p.lastEnd < memory || p.tally == (tally{}) {
+		return false
+	}
+	for _, e := range p.members {
+		e.ejected, e.failing, e.misses, e.episode = false, false, 0, episode{}
+	}
+	p.tally, p.streak = tally{}, streak{}
+	p.regroup()
+	return true
+}
+
+// pick returns nil only if r allows no member, or skips them all.
 func (p *pool) pick(now time.Duration, r Request, random *rand.Rand) *endpoint {
 	if r.mayProbe() {
 		if e := p.dueProbe(now, r, random); e != nil {
-			return e
-		}
-	}
-	if p.streak.significant() && !p.down() {
-		// Only the endpoints that have not failed yet can show whether this is an outage.
-		untested := r
-		untested.skipFailing = true
-		if e := p.bestOfTwo(now, p.active, untested, random); e != nil {
 			return e
 		}
 	}
@@ -111,7 +113,7 @@ func (p *pool) pick(now time.Duration, r Request, random *rand.Rand) *endpoint {
 		}
 		// An ejected endpoint may have recovered, which is likelier than that one
 		// that is failing now will do better a second time.
-		if p.noneWell() || len(r.Tried) == 0 {
+		if p.noneWell() || (len(r.Tried) == 0 && r.skip == nil) {
 			if e := p.bestOfTwo(now, p.ejected, r, random); e != nil {
 				return e
 			}
@@ -124,17 +126,21 @@ func (p *pool) pick(now time.Duration, r Request, random *rand.Rand) *endpoint {
 }
 
 func (p *pool) bestOfTwo(now time.Duration, from []*endpoint, r Request, random *rand.Rand) *endpoint {
-	a := draw(from, r, nil, random)
+	if len(from) == 0 {
+		return nil
+	}
+	p.turn++
+	a := draw(from, r, nil, p.turn)
 	if a == nil {
 		return nil
 	}
-	b := draw(from, r, a, random)
+	b := draw(from, r, a, random.IntN(len(from)))
 	if b == nil {
 		return a
 	}
-	// When many endpoints fail at once, both candidates are often among them.
+	// When many endpoints fail at once, both are often among them.
 	for i := 0; i < maxDraws && a.recentMisses(now) > 0 && b.recentMisses(now) > 0; i++ {
-		b = draw(from, r, a, random)
+		b = draw(from, r, a, random.IntN(len(from)))
 	}
 	if b.cost(now, a) < a.cost(now, b) {
 		a, b = b, a
@@ -148,13 +154,8 @@ func (p *pool) bestOfTwo(now time.Duration, from []*endpoint, r Request, random 
 	return a
 }
 
-// draw returns a random endpoint that r permits, other than except, or nil. It
-// steps over one endpoint for each that is ruled out.
-func draw(from []*endpoint, r Request, except *endpoint, random *rand.Rand) *endpoint {
-	if len(from) == 0 {
-		return nil
-	}
-	start := random.IntN(len(from))
+// draw returns the first endpoint from start on that r permits, other than except, or nil.
+func draw(from []*endpoint, r Request, except *endpoint, start int) *endpoint {
 	for i := range from {
 		if e := from[(start+i)%len(from)]; e != except && r.permits(e) {
 			return e
@@ -163,10 +164,11 @@ func draw(from []*endpoint, r Request, except *endpoint, random *rand.Rand) *end
 	return nil
 }
 
+func (r Request) allows(e *endpoint) bool { return r.Allow == nil || r.Allow(e.address) }
+
 func (r Request) permits(e *endpoint) bool {
-	return (!r.skipFailing || !e.failing) &&
-		!slices.ContainsFunc(r.Tried, func(l Lease) bool { return l.endpoint == e }) &&
-		(r.Allow == nil || r.Allow(e.address))
+	tried := slices.ContainsFunc(r.Tried, func(l Lease) bool { return l.endpoint == e })
+	return !tried && r.allows(e) && (r.skip == nil || !r.skip(e))
 }
 
 // dueProbe returns an ejected endpoint whose time has come, or nil.
@@ -176,7 +178,7 @@ func (p *pool) dueProbe(now time.Duration, r Request, random *rand.Rand) (due *e
 	}
 	p.probeAt = math.MaxInt64
 	for _, e := range p.ejected {
-		if due == nil && now >= e.probeAt && r.permits(e) {
+		if due == nil && now >= e.probeAt && (e.sitOutIsOver() || p.noneWell()) && r.permits(e) {
 			due = e
 			p.backOff(now, e, random)
 		}
@@ -187,11 +189,7 @@ func (p *pool) dueProbe(now time.Duration, r Request, random *rand.Rand) (due *e
 
 // backOff sets the time of e's next probe. The jitter keeps clients out of step.
 func (p *pool) backOff(now time.Duration, e *endpoint, random *rand.Rand) {
-	limit := maxEjection
-	if p.tally.total()-e.totalAtProbe < probeRatio && !p.noneWell() {
-		limit = maxQuietEjection
-	}
-	e.backoff, e.totalAtProbe = min(max(2*e.backoff, minEjection), limit), p.tally.total()
+	e.backoff, e.missedAt = min(max(2*e.backoff, minEjection), maxEjection), p.picks
 	e.probeAt = now + e.backoff - time.Duration(random.Int64N(int64(e.backoff/4)))
 }
 
@@ -199,13 +197,13 @@ func (p *pool) record(now time.Duration, l Lease, o Outcome, random *rand.Rand) 
 	e := l.endpoint
 	switch {
 	case e.ejected:
-		if l.probe && o == Answered {
+		if l.probe && o.well() {
 			p.restore(now, e)
 		}
 		return
-	case o == Abandoned && (e.latency == 0 && p.tally.hits == 0 || float64(now-l.start) <= e.latency):
+	case o == Abandoned && ((e.latency == 0 && p.tally.hits == 0) || float64(now-l.start) <= e.latency):
 		return // the caller left before an answer was due
-	case o != Answered && l.start < e.wellAt:
+	case !o.well() && l.start < e.wellAt:
 		// It has answered a later attempt, so this timeout is old news. Such misses
 		// come in clumps, and would make an outlier of whichever was busiest then.
 		p.tally.add(false)
@@ -214,15 +212,16 @@ func (p *pool) record(now time.Duration, l Lease, o Outcome, random *rand.Rand) 
 		p.noteHealth(now, e, o == Failed)
 	}
 
-	hit := o == Answered
-	e.episode.add(hit, p.tally)
-	p.tally.add(hit)
-	if hit {
-		e.misses, e.wellAt = 0, max(e.wellAt, l.start)
-		return
+	e.episode.add(o.well(), p.tally)
+	p.tally.add(o.well())
+	if o == Answered {
+		e.misses = 0
+	} else {
+		e.misses, e.missedAt, e.shunnedUntil = e.misses+1, p.picks, now+max(now-l.start, minEjection)
 	}
-	e.misses, e.shunnedUntil = e.misses+1, now+max(now-l.start, minEjection)
-	if len(p.active) > 1 && !p.noneWell() && e.episode.outlier(p.tally) {
+	if o.well() {
+		e.wellAt = max(e.wellAt, l.start)
+	} else if len(p.active) > 1 && !p.noneWell() && e.episode.outlier(p.tally) {
 		p.eject(now, e, now-l.start, random)
 	}
 }

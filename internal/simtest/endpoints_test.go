@@ -94,10 +94,10 @@ func ejectedOf(d *brace.Dependency) (addresses []string) {
 
 func TestBadEndpointsAreNamed(t *testing.T) {
 	for want, cfg := range map[string]brace.Config{
-		`Config.Endpoints[1] is " "; want an address`:                      {Endpoints: []string{"a", " "}},
-		`Config.Endpoints[0] is "http://a:port"; want a base URL`:          {Endpoints: []string{"http://a:port"}},
+		`Config.Endpoints[1] is ""; want an address`:                       {Endpoints: []string{"a", " "}},
+		`Config.Endpoints[0] is "http://xxxxx"; want a base URL`:           {Endpoints: []string{"http://a:port"}},
 		`Config.Endpoints[0] is "a:70000"; want a host`:                    {Endpoints: []string{"a:70000"}},
-		`Config.Endpoints[0] is "https://u:xxxxx@"`:                        {Endpoints: []string{"https://u:secret@"}},
+		`Config.Endpoints[0] is "https://xxxxx"`:                           {Endpoints: []string{"https://u:secret@"}},
 		`[1] is "HTTP://A:80/"; want each address once, and it repeats En`: {Endpoints: []string{"http://a", "HTTP://A:80/"}},
 		`Config.Standby[0] is "a"; want each address once`:                 {Endpoints: abc, Standby: []string{"a"}},
 		`Config.Endpoints is empty; want at least one when Standby`:        {Standby: abc},
@@ -117,8 +117,8 @@ func TestEndpointIsTheAddressAsGivenAndPasswordsStayHidden(t *testing.T) {
 		assert.Equal(t, "postgres://u:secret@db/x", brace.Endpoint(ctx))
 		return nil
 	}))
-	assert.Equal(t, "postgres://u:xxxxx@db/x", d.Endpoints()[0].Address)
-	assert.Equal(t, "postgres://u:xxxxx@db/x", log.of(brace.EventAttempt)[0].Endpoint)
+	assert.Equal(t, "postgres://db", d.Endpoints()[0].Address)
+	assert.Equal(t, "postgres://db", log.of(brace.EventAttempt)[0].Endpoint)
 }
 
 func TestNestedCallsDoNotInheritTheEndpoint(t *testing.T) {
