@@ -1,6 +1,6 @@
-// Package report writes the tables of docs/scenarios.md and the plots in docs/img:
+// Package report writes the tables of docs/worlds.md and docs/scenarios.md, and the plots in docs/img:
 //
-//	go test ./report -timeout 30m -update
+//	go test ./report -timeout 60m -update
 //
 // It is run as a test because virtual time needs one.
 package report

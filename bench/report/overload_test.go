@@ -30,7 +30,7 @@ func TestOverloads(t *testing.T) {
 			panels = append(panels, row)
 		}
 	}
-	tb.publish(t, "overloads")
+	tb.publish(t, "scenarios", "overloads")
 	panels[0][0].Legend.Add("median", &plotter.Line{LineStyle: latencyStyle(blue)})
 	panels[0][0].Legend.Add("p99", &plotter.Line{LineStyle: latencyStyle(orange)})
 	save(t, "overload.png", "Latency of successful calls: half speed with a 5 s timeout, and threefold traffic by priority", panels)

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	page   = "../../docs/scenarios.md"
-	images = "../../docs/img/"
+	docs   = "../../docs/"
+	images = docs + "img/"
 )
 
 var update = flag.Bool("update", false, "run every scenario, and rewrite the docs' tables and plots")
@@ -35,8 +35,9 @@ func newTable(header ...string) *table {
 func (tb *table) row(cells ...string) { tb.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
 
 // publish replaces what stands between the page's two markers for name.
-func (tb *table) publish(t *testing.T, name string) {
+func (tb *table) publish(t *testing.T, page, name string) {
 	t.Logf("%s\n%s", name, tb)
+	page = docs + page + ".md"
 	text, err := os.ReadFile(page)
 	require.NoError(t, err)
 	begin, end := "<!-- "+name+" -->\n", "<!-- /"+name+" -->"

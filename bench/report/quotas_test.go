@@ -1,13 +1,11 @@
 package report
 
 import (
-	"fmt"
 	"testing"
 
 	"github.com/brace-go/brace/bench/scenario"
 )
 
-// TestQuotas prints the table of docs/quotas.md.
 func TestQuotas(t *testing.T) {
 	onlyOnUpdate(t)
 	clients, header := []scenario.HTTPClient{scenario.BraceHTTP, scenario.FailsafeHTTP, scenario.AWSAdaptive}, []string{"Scenario", "Measure"}
@@ -45,5 +43,5 @@ func TestQuotas(t *testing.T) {
 		}
 		tb.row(cells...)
 	}
-	fmt.Print(tb)
+	tb.publish(t, "scenarios", "quotas")
 }

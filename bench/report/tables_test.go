@@ -23,7 +23,7 @@ func TestOneDependency(t *testing.T) {
 		}
 		tb.row(cells...)
 	}
-	tb.publish(t, "faults")
+	tb.publish(t, "scenarios", "faults")
 	plotFault(t, "retry-storm.png", all, scenario.Hiccup, "the dependency stalls for 2 s")
 	plotFault(t, "brownout.png", all, scenario.Brownout, "the dependency is half as fast for 20 s")
 	plotFault(t, "outage.png", all, scenario.Outage, "the dependency refuses everything for 20 s")
@@ -36,7 +36,7 @@ func TestBulkheads(t *testing.T) {
 		profiles, pricing := scenario.Bulkheads(t, l)
 		tb.row(l.Name, percent(profiles), percent(pricing))
 	}
-	tb.publish(t, "bulkheads")
+	tb.publish(t, "scenarios", "bulkheads")
 }
 
 func TestFiveHops(t *testing.T) {
@@ -54,7 +54,7 @@ func TestFiveHops(t *testing.T) {
 		}
 		tb.row(c.Name, count(requests), took.Round(time.Millisecond).String(), count(late))
 	}
-	tb.publish(t, "hops")
+	tb.publish(t, "scenarios", "hops")
 }
 
 func TestSlowTail(t *testing.T) {
@@ -64,7 +64,7 @@ func TestSlowTail(t *testing.T) {
 		p99, extraLoad := scenario.SlowTail(t, c)
 		tb.row(c.Name, p99.Round(time.Millisecond).String(), percent(extraLoad))
 	}
-	tb.publish(t, "tail")
+	tb.publish(t, "scenarios", "tail")
 }
 
 func TestContention(t *testing.T) {
@@ -74,6 +74,6 @@ func TestContention(t *testing.T) {
 		calls, took := scenario.Contention(t, s)
 		tb.row(s.Name, count(calls), count(s.AWSCalls), ratio(took.Seconds()), ratio(s.AWSTime.Seconds()))
 	}
-	tb.publish(t, "contention")
+	tb.publish(t, "scenarios", "contention")
 	plotJitters(t, "jitter.png")
 }

@@ -40,7 +40,7 @@ type QuotaScenario struct {
 	Instances   int // clients that share the calls; default 1
 }
 
-// The scenarios of docs/quotas.md.
+// The quota scenarios.
 var (
 	quotaAPI = Point{Rate: 1000, Service: 20 * time.Millisecond, Timeout: 500 * time.Millisecond}
 

@@ -45,7 +45,7 @@ func TestInstancesShareAQuota(t *testing.T) {
 
 func TestOneAccountOverItsQuotaLeavesTheOthersAlone(t *testing.T) {
 	s := scenario.OneAccount
-	s.Usual, s.Peak = 300, 300 // docs/quotas.md has the full rate.
+	s.Usual, s.Peak = 300, 300 // docs/scenarios.md has the full rate.
 	withAndWithoutRetryAfter(t, s, func(t *testing.T, r scenario.QuotaResult) {
 		assert.GreaterOrEqual(t, r.Succeeded.Share(), 0.95)
 		assert.LessOrEqual(t, r.Load, 1.25)

@@ -53,9 +53,9 @@ func compare(base, got Result, counts func(call int) bool) Comparison {
 
 // A Score sums up the comparisons of many worlds.
 type Score struct {
-	Worlds, Harmed, Wins int
-	Worst                float64 // the least gain, if it is below 0
-	gains                float64
+	Worlds, Harmed, Losses, Wins int
+	Worst                        float64 // the least gain, if it is below 0
+	gains                        float64
 }
 
 // Add counts one world.
@@ -65,6 +65,9 @@ func (s *Score) Add(c Comparison) {
 	s.Worst = min(s.Worst, c.Gain)
 	if c.Harms() {
 		s.Harmed++
+	}
+	if c.Loses() {
+		s.Losses++
 	}
 	if c.Wins() {
 		s.Wins++

@@ -66,6 +66,14 @@ func TestQuotasThatCannotBeToldApartCostLittle(t *testing.T) {
 	assert.GreaterOrEqual(t, s.Gain(), 0.0)
 }
 
+func TestEndpointsDoNoWorseThanTakingReplicasInTurn(t *testing.T) {
+	for _, s := range worlds.ScoreReplicas(t, *first, *count, worlds.InTurn, worlds.InTurnWithRetries) {
+		t.Log(s)
+		assert.LessOrEqual(t, s.Losses, allowed(2, s.Worlds))
+		assert.Positive(t, s.Gain())
+	}
+}
+
 func TestTheWorldsPunishPlainRetries(t *testing.T) {
 	assert.Negative(t, score(t, worlds.Draw, worlds.Overload, scenario.Backoff).Gain())
 }
