@@ -15,9 +15,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/brace-go/brace/contrib/bracepg"
-	"github.com/brace-go/brace/contrib/bracepg/internal/pgtest"
 	"github.com/brace-go/brace/dedup"
 	"github.com/brace-go/brace/internal/crashtest"
+	"github.com/brace-go/brace/internal/pgtest"
 )
 
 // databaseURL names the server that the tests share. It is empty if there is none.

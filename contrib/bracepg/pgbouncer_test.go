@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brace-go/brace/contrib/bracepg"
-	"github.com/brace-go/brace/contrib/bracepg/internal/pgtest"
 	"github.com/brace-go/brace/dedup"
 	"github.com/brace-go/brace/dedup/storetest"
+	"github.com/brace-go/brace/internal/pgtest"
 )
 
 // throughPgBouncer returns db as seen by a pool with these URL parameters.

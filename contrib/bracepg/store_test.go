@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brace-go/brace/contrib/bracepg"
-	"github.com/brace-go/brace/contrib/bracepg/internal/pgtest"
 	"github.com/brace-go/brace/dedup"
+	"github.com/brace-go/brace/internal/pgtest"
 )
 
 // countedConn counts its writes, each of which starts a round trip.

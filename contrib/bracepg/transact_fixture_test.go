@@ -1,12 +1,9 @@
 package bracepg_test
 
 import (
-	"bytes"
 	"context"
 	"database/sql"
-	"net"
 	"net/url"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,6 +16,7 @@ import (
 	"github.com/brace-go/brace"
 	"github.com/brace-go/brace/bracesql"
 	"github.com/brace-go/brace/contrib/bracepg"
+	"github.com/brace-go/brace/internal/wiretest"
 )
 
 // A session is what the tests need of a pool or a transaction, on any driver.
@@ -69,7 +67,7 @@ type txFunc func(context.Context, session) error
 type driverClient struct {
 	session
 	db       database // connects directly
-	wire     *faultyWire
+	wire     *wiretest.Proxy
 	begin    func(context.Context, brace.Policy, txFunc) error
 	inUse    func() int
 	fnCalled atomic.Int32
@@ -125,8 +123,8 @@ func onEachDriver(t *testing.T, test func(*testing.T, *driverClient)) {
 			c := &driverClient{db: newDatabase(t)}
 			address, err := url.Parse(c.db.url)
 			require.NoError(t, err)
-			c.wire = startFaultyWire(t, address.Host)
-			address.Host = c.wire.Addr().String()
+			c.wire = wiretest.Start(t, address.Host)
+			address.Host = c.wire.Addr
 			connect(c, t, address.String())
 			test(t, c)
 			require.Eventually(t, func() bool { return c.inUse() == 0 }, 20*time.Second, 5*time.Millisecond, "a connection was not given back")
@@ -140,75 +138,4 @@ func newDependency(t *testing.T, cfg brace.Config) *brace.Dependency {
 	d, err := brace.New(cfg)
 	require.NoError(t, err)
 	return d
-}
-
-// A faultyWire is a loopback proxy that cuts a connection at a chosen statement.
-type faultyWire struct {
-	net.Listener
-	next atomic.Pointer[wireCut]
-}
-
-type wireCut struct {
-	at        string // in lower case
-	delivered bool   // the server runs the statement, and its reply is lost
-}
-
-func (w *faultyWire) cutBefore(statement string) { w.next.Store(&wireCut{statement, false}) }
-func (w *faultyWire) cutAfter(statement string)  { w.next.Store(&wireCut{statement, true}) }
-
-func startFaultyWire(t *testing.T, server string) *faultyWire {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	w := &faultyWire{Listener: listener}
-	var relays sync.WaitGroup
-	t.Cleanup(func() {
-		_ = listener.Close()
-		relays.Wait()
-	})
-	relays.Go(func() {
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			// A driver may keep a connection until the statement that it abandoned has ended.
-			context.AfterFunc(t.Context(), func() { _ = client.Close() })
-			relays.Go(func() { w.relay(client, server) })
-		}
-	})
-	return w
-}
-
-func (w *faultyWire) relay(client net.Conn, address string) {
-	defer client.Close()
-	server, err := net.Dial("tcp", address)
-	if err != nil {
-		return
-	}
-	var loseReply atomic.Bool
-	pump := func(from, to net.Conn, pass func([]byte) bool) {
-		defer client.Close()
-		defer server.Close()
-		buf := make([]byte, 32<<10)
-		for {
-			n, err := from.Read(buf)
-			if err != nil || !pass(buf[:n]) {
-				return
-			}
-			if _, err := to.Write(buf[:n]); err != nil {
-				return
-			}
-		}
-	}
-	var replies sync.WaitGroup
-	defer replies.Wait()
-	replies.Go(func() { pump(server, client, func([]byte) bool { return !loseReply.Load() }) })
-	pump(client, server, func(request []byte) bool {
-		cut := w.next.Load()
-		if cut == nil || !bytes.Contains(bytes.ToLower(request), []byte(cut.at)) || !w.next.CompareAndSwap(cut, nil) {
-			return true
-		}
-		loseReply.Store(true)
-		return cut.delivered
-	})
 }

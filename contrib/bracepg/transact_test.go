@@ -19,6 +19,7 @@ import (
 	"github.com/brace-go/brace"
 	"github.com/brace-go/brace/bracesql"
 	"github.com/brace-go/brace/contrib/bracepg"
+	"github.com/brace-go/brace/internal/wiretest"
 )
 
 var (
@@ -128,18 +129,18 @@ func TestAConflictAtCommitIsRetried(t *testing.T) {
 }
 
 func TestAConnectionCutBeforeCommitIsRetried(t *testing.T) {
-	for name, cut := range map[string]func(*faultyWire){
-		"BEGIN is lost":           func(w *faultyWire) { w.cutBefore("begin") },
-		"a statement is lost":     func(w *faultyWire) { w.cutBefore("insert") },
-		"its reply is lost":       func(w *faultyWire) { w.cutAfter("insert") },
-		"a later reply is lost":   func(w *faultyWire) { w.cutAfter("select 42") },
-		"the handshake is broken": func(w *faultyWire) { w.cutAfter("search_path") },
+	for name, cut := range map[string]func(*wiretest.Proxy){
+		"BEGIN is lost":           func(w *wiretest.Proxy) { w.CutBefore("begin") },
+		"a statement is lost":     func(w *wiretest.Proxy) { w.CutBefore("insert") },
+		"its reply is lost":       func(w *wiretest.Proxy) { w.CutAfter("insert") },
+		"a later reply is lost":   func(w *wiretest.Proxy) { w.CutAfter("select 42") },
+		"the handshake is broken": func(w *wiretest.Proxy) { w.CutAfter("search_path") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEachDriver(t, func(t *testing.T, c *driverClient) {
 				cut(c.wire)
 				require.NoError(t, c.transact(t.Context(), newDependency(t, brace.Config{}), orderThen(statement("SELECT 42"))))
-				assert.Nil(t, c.wire.next.Load(), "nothing was cut")
+				assert.Equal(t, 1, c.wire.Cuts(), "nothing was cut")
 				assert.Len(t, c.db.ledger(), 1)
 			})
 		})
@@ -149,7 +150,7 @@ func TestAConnectionCutBeforeCommitIsRetried(t *testing.T) {
 func TestAConnectionLostAfterTheLastStatementIsRetried(t *testing.T) {
 	for name, lose := range map[string]func(*driverClient) txFunc{
 		"it is cut": func(c *driverClient) txFunc {
-			return func(context.Context, session) error { c.wire.cutBefore(""); return nil }
+			return func(context.Context, session) error { c.wire.CutBefore(""); return nil }
 		},
 		"the session is ended": func(c *driverClient) txFunc {
 			return func(ctx context.Context, tx session) error {
@@ -160,7 +161,7 @@ func TestAConnectionLostAfterTheLastStatementIsRetried(t *testing.T) {
 		},
 		"fn ignores the error": func(c *driverClient) txFunc {
 			return func(ctx context.Context, tx session) error {
-				c.wire.cutAfter("select 42")
+				c.wire.CutAfter("select 42")
 				_ = tx.exec(ctx, "SELECT 42")
 				return nil
 			}
@@ -244,7 +245,7 @@ func TestNothingRunsATransactionAgainAfterALostCommitReply(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEachDriver(t, func(t *testing.T, c *driverClient) {
-				c.wire.cutAfter("commit")
+				c.wire.CutAfter("commit")
 				err := brace.NewRetry(always).Do(t.Context(), func(ctx context.Context) error {
 					return c.transact(ctx, policy(t), insertOrder)
 				})
@@ -259,7 +260,7 @@ func TestNothingRunsATransactionAgainAfterALostCommitReply(t *testing.T) {
 
 func TestACommitWithNoClearAnswerIsUnknown(t *testing.T) {
 	for name, fault := range map[string]func(*driverClient){
-		"it never arrives":   func(c *driverClient) { c.wire.cutBefore("commit") },
+		"it never arrives":   func(c *driverClient) { c.wire.CutBefore("commit") },
 		"the server says so": func(c *driverClient) { c.db.atCommit("RAISE statement_completion_unknown") },
 		"the session is ended": func(c *driverClient) {
 			c.db.atCommit("PERFORM pg_terminate_backend(pg_backend_pid())")
@@ -292,7 +293,7 @@ func TestACommitByFnIsNeverRepeated(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, c *driverClient) {
 		d := newDependency(t, brace.Config{})
 		require.ErrorContains(t, c.transact(t.Context(), d, commit), "leave it to Transact")
-		c.wire.cutAfter("commit")
+		c.wire.CutAfter("commit")
 		require.ErrorIs(t, c.transact(t.Context(), d, commit), bracepg.ErrCommitUnknown)
 		assert.Len(t, c.db.ledger(), 2)
 	})
@@ -335,7 +336,7 @@ func TestAnApplicationsErrorComesBackAsItWasEvenIfTheRollbackFails(t *testing.T)
 	onEachDriver(t, func(t *testing.T, c *driverClient) {
 		d := newDependency(t, brace.Config{})
 		assert.Same(t, errSoldOut, c.transact(t.Context(), d, orderThen(failWith(errSoldOut))))
-		c.wire.cutBefore("rollback")
+		c.wire.CutBefore("rollback")
 		assert.Same(t, errSoldOut, c.transact(t.Context(), d, orderThen(failWith(errSoldOut))))
 		assert.Equal(t, 2, c.runs())
 		assert.Empty(t, c.db.ledger())
@@ -367,7 +368,7 @@ func TestAPanicRollsBack(t *testing.T) {
 
 func TestAtMostOnceRunsFnOnce(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, c *driverClient) {
-		c.wire.cutBefore("begin")
+		c.wire.CutBefore("begin")
 		d := newDependency(t, brace.Config{Retry: quickRetries})
 		require.ErrorContains(t, c.transact(brace.AtMostOnce(t.Context()), d, statement(raising("40001"))), "40001")
 		assert.Equal(t, 1, c.runs())

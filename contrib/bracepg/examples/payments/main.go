@@ -22,7 +22,7 @@ import (
 
 	"github.com/brace-go/brace"
 	"github.com/brace-go/brace/bracehttp"
-	"github.com/brace-go/brace/contrib/bracepg/internal/pgtest"
+	"github.com/brace-go/brace/internal/pgtest"
 )
 
 func main() {

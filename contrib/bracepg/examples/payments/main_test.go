@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/brace-go/brace/contrib/bracepg/internal/pgtest"
+	"github.com/brace-go/brace/internal/pgtest"
 )
 
 func TestEveryOrderIsChargedOnce(t *testing.T) {

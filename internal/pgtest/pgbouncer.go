@@ -7,16 +7,15 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
-
-	"github.com/jackc/pgx/v5"
 )
 
 var errNoPgBouncer = errors.New("PgBouncer is not installed: found no pgbouncer on PATH or in /usr/sbin")
 
 // Round robin gives each transaction another server process than the last.
 const pgBouncerConfig = `[databases]
-%[1]s = host=%[2]s port=%[3]d connect_query='SET search_path = %[4]s'
+%[1]s = host=%[2]s port=%[3]s connect_query='SET search_path = %[4]s'
 [pgbouncer]
 listen_addr = %[2]s
 listen_port = %[5]s
@@ -37,10 +36,12 @@ func StartPgBouncer(serverURL, schema string) (_ *Server, err error) {
 			return nil, errNoPgBouncer
 		}
 	}
-	behind, err := pgx.ParseConfig(serverURL)
+	behind, err := url.Parse(serverURL)
 	if err != nil {
 		return nil, err
 	}
+	database := path.Base(behind.Path)
+	password, _ := behind.User.Password()
 	s, err := newServer()
 	if err != nil {
 		return nil, err
@@ -51,8 +52,8 @@ func StartPgBouncer(serverURL, schema string) (_ *Server, err error) {
 	}
 	config, users := filepath.Join(s.dir, "pgbouncer.ini"), filepath.Join(s.dir, "users")
 	if err := errors.Join(
-		os.WriteFile(config, fmt.Appendf(nil, pgBouncerConfig, behind.Database, host, behind.Port, schema, s.port), 0o600),
-		os.WriteFile(users, fmt.Appendf(nil, "%q %q\n", behind.User, behind.Password), 0o600),
+		os.WriteFile(config, fmt.Appendf(nil, pgBouncerConfig, database, host, behind.Port(), schema, s.port), 0o600),
+		os.WriteFile(users, fmt.Appendf(nil, "%q %q\n", behind.User.Username(), password), 0o600),
 	); err != nil {
 		return nil, err
 	}
@@ -61,9 +62,8 @@ func StartPgBouncer(serverURL, schema string) (_ *Server, err error) {
 	if cmd.SysProcAttr, err = unprivileged(s.dir, config, users); err != nil {
 		return nil, err
 	}
-	s.URL = fmt.Sprintf("postgres://%s@%s/%s?sslmode=disable",
-		url.UserPassword(behind.User, behind.Password), net.JoinHostPort(host, s.port), behind.Database)
-	if err := s.run(cmd); err != nil {
+	s.URL = fmt.Sprintf("postgres://%s@%s/%s?sslmode=disable", behind.User, net.JoinHostPort(host, s.port), database)
+	if err := s.run(cmd, "process up"); err != nil {
 		return nil, err
 	}
 	return s, nil

@@ -12,10 +12,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 )
 
 // ErrNotInstalled means that there is no server to start.
@@ -76,7 +75,7 @@ func Start() (_ *Server, err error) {
 }
 
 func newServer() (*Server, error) {
-	dir, err := os.MkdirTemp("", "bracepg")
+	dir, err := os.MkdirTemp("", "pgtest")
 	return &Server{dir: dir}, err
 }
 
@@ -87,11 +86,22 @@ func (s *Server) stopAfterError(err *error) {
 }
 
 // Crash ends the server without a checkpoint, so that it must recover from its log.
-func (s *Server) Crash() {
+func (s *Server) Crash() { s.end(syscall.SIGQUIT) }
+
+// Demote restarts the server as a standby, which only reads.
+func (s *Server) Demote() error {
+	s.end(syscall.SIGINT)
+	if err := os.WriteFile(filepath.Join(s.dir, "data", "standby.signal"), nil, 0o666); err != nil {
+		return err
+	}
+	return s.Resume()
+}
+
+func (s *Server) end(signal os.Signal) {
 	if s.process == nil {
 		return
 	}
-	if err := s.process.Signal(syscall.SIGQUIT); err != nil {
+	if err := s.process.Signal(signal); err != nil {
 		_ = s.process.Kill()
 	}
 	<-s.exited
@@ -100,11 +110,12 @@ func (s *Server) Crash() {
 // Resume starts the server after [Server.Crash], on the same port and files.
 func (s *Server) Resume() error {
 	// Without fsync, only a crash of the whole machine loses a commit.
-	return s.run(s.command("postgres", "-h", host, "-p", s.port, "-F", "-N", "200", "-c", "unix_socket_directories="))
+	return s.run(s.command("postgres", "-h", host, "-p", s.port, "-F", "-N", "200", "-c", "unix_socket_directories="),
+		"is ready to accept")
 }
 
-// run starts cmd, and returns once it takes connections at s.URL.
-func (s *Server) run(cmd *exec.Cmd) error {
+// run starts cmd, and returns once its log says that it is ready.
+func (s *Server) run(cmd *exec.Cmd, ready string) error {
 	log, err := os.Create(filepath.Join(s.dir, "log"))
 	if err != nil {
 		return err
@@ -124,8 +135,8 @@ func (s *Server) run(cmd *exec.Cmd) error {
 		close(exited)
 	}()
 	for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
-		if conn, err := pgx.Connect(ctx, s.URL); err == nil {
-			return conn.Close(ctx)
+		if text, _ := os.ReadFile(log.Name()); strings.Contains(string(text), ready) {
+			return nil
 		}
 	}
 	text, _ := os.ReadFile(log.Name())
