@@ -152,10 +152,13 @@ type occupiedPermit struct {
 }
 
 func (p *occupiedPermit) free() {
-	if errors.Is(p.hold.attempt.Err(), context.DeadlineExceeded) {
-		p.limiter.Release(p.permit, overload.Unanswered)
-	} else {
+	switch {
+	case !errors.Is(p.hold.attempt.Err(), context.DeadlineExceeded):
 		p.limiter.Release(p.permit, overload.Answered)
+	case p.hold.until != nil: // It was meant to outlast its attempt, so it has not timed out.
+		p.limiter.Release(p.permit, overload.Unknown)
+	default:
+		p.limiter.Release(p.permit, overload.Unanswered)
 	}
 }
 
