@@ -127,8 +127,8 @@ func IsTransient(err error) bool {
 }
 
 // VerdictOf returns the outermost mark on err. A nil error is a Success. With no
-// mark, it returns what brace knows of the errors of SQL drivers, go-redis and the
-// AWS SDK: that sql.ErrNoRows is an answer, for example.
+// mark, it returns what brace knows of the errors of common clients for databases,
+// caches, gRPC and cloud APIs: that sql.ErrNoRows is an answer, for example.
 func VerdictOf(err error) Verdict {
 	if err == nil {
 		return Verdict{Outcome: Success}
@@ -137,7 +137,9 @@ func VerdictOf(err error) Verdict {
 	if marked {
 		return v
 	}
-	switch recognize.Error(err) {
+	meaning := recognize.Read(err)
+	v.RetryAfter = max(v.RetryAfter, meaning.Pause)
+	switch meaning.Kind {
 	case recognize.Answer:
 		v.Outcome = Success
 	case recognize.Conflict:
@@ -146,6 +148,8 @@ func VerdictOf(err error) Verdict {
 		v.Retry = Retryable
 	case recognize.Throttled:
 		v.Outcome, v.Retry, v.Throttled = Neutral, Retryable, true
+	case recognize.Misuse:
+		v.Outcome, v.Retry = Neutral, NotRetryable
 	}
 	return v
 }

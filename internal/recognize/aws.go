@@ -44,14 +44,12 @@ func (r *awsResponse) kind() Kind {
 	case "RequestTimeout", "RequestTimeoutException", "ExpiredToken", "InvalidToken", "IDPCommunicationError":
 		return Transient
 	}
-	switch s := r.status; {
-	case s == 429:
-		return Throttled
-	case r.retryable, s == 408, s == 500, s == 502, s == 503, s == 504:
+	switch kind := httpStatus(r.status); {
+	case r.retryable && kind != Throttled:
 		return Transient
-	case s >= 300 && s < 500 && !r.cutShort: // S3 reports 304 Not Modified as an error
-		return Answer
-	default:
+	case r.cutShort && kind == Answer:
 		return Unknown
+	default:
+		return kind
 	}
 }

@@ -1,17 +1,14 @@
-// Package recognize tells what the errors of common clients mean: those of
-// database/sql and the PostgreSQL drivers, go-redis, and the AWS SDK. It knows
-// them by their methods, so it imports none of them.
+// Package recognize tells what the errors of common clients mean. It knows them by
+// their methods, their types' names and their texts, so it imports none of them.
+// The table is in libraries.go.
 //
 // Invariant: an error is called an Answer only on evidence that the server
 // gave it. Whatever is in doubt is Unknown, and so remains a failure.
 package recognize
 
 import (
-	"database/sql"
-	"database/sql/driver"
-	"io"
-	"reflect"
 	"slices"
+	"time"
 )
 
 // A Kind is what an error says about the dependency and about trying again.
@@ -25,15 +22,27 @@ const (
 	Transient             // the dependency is unwell, and may recover
 	Lost                  // the connection broke, so the request may have taken effect
 	Throttled             // the dependency is well, and asks for less
+	Misuse                // the client found a mistake of its caller's, which says nothing of the dependency
 )
 
-// Error returns the kind of err, looking through any errors that wrap it. It
-// does not allocate.
-func Error(err error) Kind {
+// A Meaning is all that is known about an error.
+type Meaning struct {
+	Kind  Kind
+	Pause time.Duration // that the server asked for, or 0
+	SQL   bool          // A SQL server sent the error.
+	Stale bool          // The statement did not run because its connection is out of date.
+}
+
+// Error returns the kind of err.
+func Error(err error) Kind { return Read(err).Kind }
+
+// Read returns the meaning of the outermost error that it knows, among err and those
+// that err wraps. It allocates only for an error that has a gRPC status.
+func Read(err error) Meaning {
 	var aws awsResponse
 	for err != nil {
-		if kind, ok := databaseReply(err); ok {
-			return kind
+		if m, ok := lookUp(err); ok {
+			return m
 		}
 		aws.note(err)
 		switch e := err.(type) { //nolint:errorlint // this loop is the unwrapping
@@ -41,50 +50,52 @@ func Error(err error) Kind {
 			err = e.Unwrap()
 		case interface{ Unwrap() []error }:
 			if kind := aws.kind(); kind != Unknown {
-				return kind
+				return Meaning{Kind: kind}
 			}
 			return gravest(e.Unwrap())
 		default:
 			err = nil
 		}
 	}
-	return aws.kind()
+	return Meaning{Kind: aws.kind()}
 }
 
-var plainError = reflect.TypeOf(io.EOF)
-
-// databaseReply looks at err alone, and not at what it wraps.
-//
-//nolint:errorlint // errors.As would allocate, and would accept one branch of a joined error
-func databaseReply(err error) (_ Kind, ok bool) {
-	switch e := err.(type) {
-	case interface{ SQLState() string }:
-		return sqlState(e.SQLState()), true
-	case interface{ RedisError() }:
-		return redisReply(err.Error()), true
-	case interface{ Is(error) bool }:
-		return Answer, e.Is(sql.ErrNoRows)
+// SQLReply returns the meaning of the first error in err's tree that a SQL server
+// sent, whatever it is wrapped in or joined with. It is zero if there is none.
+func SQLReply(err error) Meaning {
+	if err == nil {
+		return Meaning{}
 	}
-	// The MySQL driver's error for a broken connection has only its text to be known by.
-	if err == driver.ErrBadConn || err == io.EOF || (reflect.TypeOf(err) == plainError && err.Error() == "invalid connection") {
-		return Lost, true
+	if m, _ := lookUp(err); m.SQL {
+		return m
 	}
-	return Answer, err == sql.ErrNoRows
+	switch e := err.(type) { //nolint:errorlint // errors.As cannot look for a type by its name
+	case interface{ Unwrap() error }:
+		return SQLReply(e.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, branch := range e.Unwrap() {
+			if m := SQLReply(branch); m.SQL {
+				return m
+			}
+		}
+	}
+	return Meaning{}
 }
 
 // byGravity ranks an unknown error above every sign of health, so that a joined
 // error counts as healthy only if all its branches do.
-var byGravity = []Kind{Answer, Conflict, Throttled, Unknown, Transient, Lost}
+var byGravity = []Kind{Answer, Conflict, Throttled, Misuse, Unknown, Transient, Lost}
 
-func gravest(branches []error) Kind {
-	rank := -1
+func gravest(branches []error) (worst Meaning) {
+	worstRank := -1
 	for _, err := range branches {
-		if err != nil {
-			rank = max(rank, slices.Index(byGravity, Error(err)))
+		if err == nil {
+			continue
+		}
+		m := Read(err)
+		if rank := slices.Index(byGravity, m.Kind); rank > worstRank {
+			worst, worstRank = m, rank
 		}
 	}
-	if rank < 0 {
-		return Unknown
-	}
-	return byGravity[rank]
+	return worst
 }

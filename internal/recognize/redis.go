@@ -1,6 +1,7 @@
 package recognize
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -11,6 +12,8 @@ var proxyFailures = []string{
 	"ERR Broken pipe", "ERR Host is down", "ERR No route to host", "ERR Network is unreachable",
 	"no upstream host", "upstream failure", "upstream protocol error",
 }
+
+func redisError(err error, _ reflect.Value) Meaning { return Meaning{Kind: redisReply(err.Error())} }
 
 // redisReply classifies an error reply by its first word, which the Redis
 // protocol makes the error's code. Modules and scripts invent codes of their
