@@ -1,7 +1,8 @@
-// Package bracesql runs database/sql transactions under a [brace.Policy], and
-// repeats one only when it is known to have been rolled back.
+// Package bracesql runs database/sql under a [brace.Policy].
 //
-// A single query needs no adapter: the policies already know that
-// [database/sql.ErrNoRows] or a violated constraint is an answer, not a failure.
+// [Wrap] returns a *sql.DB that runs each statement under the policy, so that
+// sqlc's generated code, sqlx and GORM need no change. [Transact] runs a whole
+// transaction, and repeats it only when it is known to have been rolled back.
+//
 // For pgx's own interface, use Transact in contrib/bracepg.
 package bracesql

@@ -49,7 +49,8 @@ func notBegun(err error) ending {
 // rolledBack judges an error from fn. The result of the rollback is evidence: a
 // network error beside a rollback that worked came from some other connection.
 func rolledBack(ctx context.Context, err, rollbackErr error) ending {
-	kind, fromServer := serverReply(err)
+	reply := recognize.SQLReply(err)
+	kind := reply.Kind
 	switch mark := brace.VerdictOf(err); {
 	case mark.GaveUp || mark.Refused(): // from a call nested in fn
 		return ownError(err, rollbackErr)
@@ -61,7 +62,7 @@ func rolledBack(ctx context.Context, err, rollbackErr error) ending {
 		return ownError(err, rollbackErr)
 	case ctx.Err() != nil: // the policies know whose doing that is
 		return ending{err: err}
-	case !fromServer && !connectionLost(err, rollbackErr):
+	case !reply.SQL && !connectionLost(err, rollbackErr):
 		return ownError(err, rollbackErr)
 	case errors.Is(rollbackErr, sql.ErrTxDone): // the error may be from a COMMIT of fn's own
 		return unknown(err)
@@ -73,7 +74,7 @@ func rolledBack(ctx context.Context, err, rollbackErr error) ending {
 // committed judges the result of COMMIT. Only a refusal by the server proves a
 // rollback: drivers call errors safe to retry even after they have sent COMMIT.
 func committed(ctx context.Context, err error) ending {
-	switch kind, _ := serverReply(err); {
+	switch kind := recognize.SQLReply(err).Kind; {
 	case err == nil:
 		return ending{final: true}
 	case kind == recognize.Conflict:
@@ -119,18 +120,6 @@ type marksOnlyError struct{ error }
 
 func (m marksOnlyError) Unwrap() error  { return m.error }
 func (marksOnlyError) SQLState() string { return "" }
-
-// serverReply returns the kind of err, if a SQL server sent it.
-func serverReply(err error) (_ recognize.Kind, ok bool) {
-	var reply interface {
-		error
-		SQLState() string
-	}
-	if !errors.As(err, &reply) {
-		return recognize.Unknown, false
-	}
-	return recognize.Error(reply), true
-}
 
 // connectionLost reports whether err comes from the transaction's connection.
 func connectionLost(err, rollbackErr error) bool {

@@ -2,11 +2,9 @@ package bracesql
 
 import (
 	"context"
-	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"reflect"
-	"strings"
 
 	"github.com/brace-go/brace/internal/neterr"
 	"github.com/brace-go/brace/internal/recognize"
@@ -22,12 +20,13 @@ type prober interface {
 const probeQuery = "SELECT 1"
 
 // Probe returns an error only if the connection is lost, or the server is failing.
-func (s sqlTx) Probe(ctx context.Context) error {
-	if !s.postgres {
+func (s *sqlTx) Probe(ctx context.Context) error {
+	// Another driver might refuse probeQuery, or lose its place if rows are open.
+	if !traitsOf(reflect.TypeOf(s.db.Driver())).postgres {
 		return nil
 	}
 	_, err := s.tx.ExecContext(ctx, probeQuery)
-	kind, _ := serverReply(err)
+	kind := recognize.SQLReply(err).Kind
 	lost := kind == recognize.Transient || kind == recognize.Lost || neterr.Transient(err)
 	if lost || (errors.Is(err, driver.ErrBadConn) || fromPgxConnection(err)) && s.isClosed(ctx) {
 		return err
@@ -37,20 +36,10 @@ func (s sqlTx) Probe(ctx context.Context) error {
 
 // isClosed asks by preparing a statement. A query's error does not tell a closed
 // pgx connection from one that is busy with open rows, which Commit will close.
-func (s sqlTx) isClosed(ctx context.Context) bool {
+func (s *sqlTx) isClosed(ctx context.Context) bool {
 	stmt, err := s.tx.PrepareContext(ctx, probeQuery)
 	if err == nil {
 		_ = stmt.Close()
 	}
 	return errors.Is(err, driver.ErrBadConn)
-}
-
-// speaksPostgres reports whether db uses pgx or lib/pq. Another driver might
-// refuse probeQuery, or lose its place if rows are open.
-func speaksPostgres(db *sql.DB) bool {
-	t := reflect.TypeOf(db.Driver())
-	if t != nil && t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	return t != nil && (t.PkgPath() == "github.com/lib/pq" || strings.HasPrefix(t.PkgPath(), "github.com/jackc/pgx/"))
 }

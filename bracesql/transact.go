@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/brace-go/brace"
+	"github.com/brace-go/brace/internal/recognize"
 )
 
 // ErrCommitUnknown means that a transaction may or may not have been committed,
@@ -36,25 +37,46 @@ var ErrCommitUnknown = errors.New("the outcome of COMMIT is unknown")
 // and finds a connection that broke after fn's last statement while a retry is
 // still safe. With any other driver, or a wrapped one, that outcome is unknown.
 //
-// The server's errors are known by their SQLState method, which pgx and lib/pq
-// have. With a driver that lacks it, mark them in [brace.Config.Classify].
-// Under [brace.AtMostOnce], only a failure to begin is retried.
+// If the server only reads, as after a failover, db's idle connections are closed,
+// so that the retry connects afresh. On a DB from [Wrap], the transaction runs
+// under p alone. Under [brace.AtMostOnce], only a failure to begin is retried.
+//
+// The errors of pgx, lib/pq and the drivers for MySQL, SQL Server and SQLite are
+// known. Mark those of another driver in [brace.Config.Classify].
 func Transact(ctx context.Context, p brace.Policy, db *sql.DB, opts *sql.TxOptions, fn func(context.Context, *sql.Tx) error) error {
-	begin := func(ctx context.Context) (sqlTx, error) {
+	begin := func(ctx context.Context) (*sqlTx, error) {
 		tx, err := db.BeginTx(ctx, opts)
-		return sqlTx{tx, speaksPostgres(db)}, err
+		dropIfStale(ctx, db, err)
+		return &sqlTx{tx: tx, db: db}, err
 	}
-	return TransactWith(ctx, p, begin, func(ctx context.Context, tx sqlTx) error { return fn(ctx, tx.tx) })
+	return TransactWith(ctx, p, begin, func(ctx context.Context, tx *sqlTx) error {
+		tx.failure = fn(ctx, tx.tx)
+		return tx.failure
+	})
 }
 
-// sqlTx ignores the contexts, since a [sql.Tx] keeps the one that it began with.
+// A sqlTx commits and rolls back in the context that it began with, as a [sql.Tx] does.
 type sqlTx struct {
-	tx       *sql.Tx
-	postgres bool
+	tx      *sql.Tx
+	db      *sql.DB
+	failure error // of fn
 }
 
-func (s sqlTx) Commit(context.Context) error   { return s.tx.Commit() }
-func (s sqlTx) Rollback(context.Context) error { return s.tx.Rollback() }
+func (s *sqlTx) Commit(context.Context) error { return s.tx.Commit() }
+
+func (s *sqlTx) Rollback(ctx context.Context) error {
+	err := s.tx.Rollback()
+	dropIfStale(ctx, s.db, s.failure)
+	return err
+}
+
+// dropIfStale closes db's idle connections if err shows that they are out of date. In a
+// pool that is too busy to have any, it closes the next one that comes free.
+func dropIfStale(ctx context.Context, db *sql.DB, err error) {
+	if recognize.SQLReply(err).Stale {
+		discardNext(ctx, db, max(db.Stats().Idle, 1))
+	}
+}
 
 // Tx is a transaction of any client, for [TransactWith]. Once it has ended, both
 // methods must return an error that matches [sql.ErrTxDone].
@@ -85,9 +107,12 @@ func TransactWith[T Tx](ctx context.Context, p brace.Policy,
 	return last.report(err)
 }
 
+// transactKey tells a DB from [Wrap] that the transaction which begins has a policy already.
+type transactKey struct{}
+
 // attempt runs one transaction.
 func attempt[T Tx](ctx context.Context, begin func(context.Context) (T, error), fn func(context.Context, T) error) ending {
-	tx, err := begin(ctx)
+	tx, err := begin(context.WithValue(ctx, transactKey{}, true))
 	if err != nil {
 		return notBegun(err)
 	}

@@ -2,6 +2,7 @@ package bracepg_test
 
 import (
 	"context"
+	"database/sql"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -11,42 +12,45 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brace-go/brace"
+	"github.com/brace-go/brace/bracesql"
 )
 
-const overloadTimeout = 5 * time.Second // the default
+const (
+	overloadTimeout        = 5 * time.Second // the default
+	connections, queryTime = 8, 40 * time.Millisecond
+)
 
 // BenchmarkOverload offers PostgreSQL, through a pool of 8 connections, queries of
 // 40 ms: 100 a second for 3 s, and then 400 for 25 s, which is twice its capacity.
 // It reports the queries that succeed in the overload as a share of that capacity,
 // and their latency in multiples of the median before it. The settled median is of
-// the queries that began after three timeouts.
+// the queries that began after three timeouts. The pool is pgx's own, or that of database/sql.
 //
 //	go test -run '^$' -bench Overload -benchtime 1x
 func BenchmarkOverload(b *testing.B) {
-	const (
-		connections, query = 8, 40 * time.Millisecond
-		calm, overload     = 3 * time.Second, 25 * time.Second
-	)
-	dependency, err := brace.New(brace.Config{Name: "postgres"})
-	require.NoError(b, err)
+	const calm, overload = 3 * time.Second, 25 * time.Second
+	dependency := func() brace.Policy {
+		d, err := brace.New(brace.Config{Name: "postgres"})
+		require.NoError(b, err)
+		return d
+	}
 	for _, client := range []struct {
-		name   string
-		policy brace.Policy
-	}{{"timeout only", brace.NewTimeout(overloadTimeout)}, {"brace", dependency}} {
+		name    string
+		policy  brace.Policy
+		connect func(*testing.B, brace.Policy) (call func() error)
+	}{
+		{"timeout only", brace.NewTimeout(overloadTimeout), sleepOnPgx},
+		{"brace", dependency(), sleepOnPgx},
+		{"bracesql", dependency(), sleepOnWrappedDB},
+	} {
 		b.Run(client.name, func(b *testing.B) {
-			db := newDatabase(b, "pool_min_conns=8", "pool_max_conns=8")
-			call := func() error {
-				return client.policy.Do(b.Context(), func(ctx context.Context) error {
-					_, err := db.Exec(ctx, "SELECT pg_sleep($1)", query.Seconds())
-					return err
-				})
-			}
+			call := client.connect(b, client.policy)
 			for b.Loop() {
 				usual, _, _ := offerQueries(100, calm, call)
 				took, settled, inTime := offerQueries(400, overload, call)
 				require.NotEmpty(b, usual)
 				require.NotEmpty(b, took)
-				b.ReportMetric(100*float64(inTime)/(connections*float64(overload/query)), "%capacity")
+				b.ReportMetric(100*float64(inTime)/(connections*float64(overload/queryTime)), "%capacity")
 				b.ReportMetric(float64(took[len(took)/2])/float64(usual[len(usual)/2]), "median/usual")
 				if len(settled) > 0 {
 					b.ReportMetric(float64(settled[len(settled)/2])/float64(usual[len(usual)/2]), "settled/usual")
@@ -55,6 +59,28 @@ func BenchmarkOverload(b *testing.B) {
 			}
 			b.ReportMetric(0, "ns/op")
 		})
+	}
+}
+
+func sleepOnPgx(b *testing.B, p brace.Policy) func() error {
+	db := newDatabase(b, "pool_min_conns=8", "pool_max_conns=8")
+	return func() error {
+		return p.Do(b.Context(), func(ctx context.Context) error {
+			_, err := db.Exec(ctx, "SELECT pg_sleep($1)", queryTime.Seconds())
+			return err
+		})
+	}
+}
+
+func sleepOnWrappedDB(b *testing.B, p brace.Policy) func() error {
+	pool, err := sql.Open("pgx", newDatabase(b).url)
+	require.NoError(b, err)
+	pool.SetMaxOpenConns(connections)
+	pool.SetMaxIdleConns(connections)
+	db := bracesql.Wrap(p, pool)
+	b.Cleanup(func() { _ = db.Close() })
+	return func() error {
+		return db.QueryRowContext(b.Context(), "SELECT pg_sleep($1)", queryTime.Seconds()).Scan(new(string))
 	}
 }
 

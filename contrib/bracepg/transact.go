@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/brace-go/brace"
 	"github.com/brace-go/brace/bracesql"
@@ -20,7 +21,8 @@ var ErrCommitUnknown = bracesql.ErrCommitUnknown
 // and the error matches [ErrCommitUnknown]. [bracesql.Transact] has the rules.
 //
 // db is usually a *pgxpool.Pool. A *pgx.Conn works too, but cannot replace a
-// connection that broke.
+// connection that broke. If the server only reads, as after a failover, the pool
+// is reset, so that the retry connects afresh.
 func Transact(ctx context.Context, p brace.Policy, db interface {
 	BeginTx(context.Context, pgx.TxOptions) (pgx.Tx, error)
 }, opts pgx.TxOptions, fn func(context.Context, pgx.Tx) error,
@@ -29,7 +31,18 @@ func Transact(ctx context.Context, p brace.Policy, db interface {
 		tx, err := db.BeginTx(ctx, opts)
 		return pgxTx{tx}, err
 	}
-	return bracesql.TransactWith(ctx, p, begin, func(ctx context.Context, tx pgxTx) error { return fn(ctx, tx.tx) })
+	return bracesql.TransactWith(ctx, p, begin, func(ctx context.Context, tx pgxTx) error {
+		err := fn(ctx, tx.tx)
+		if pool, ok := db.(interface{ Reset() }); ok && opts.AccessMode != pgx.ReadOnly && onlyReads(err) {
+			pool.Reset()
+		}
+		return err
+	})
+}
+
+func onlyReads(err error) bool {
+	var reply *pgconn.PgError
+	return errors.As(err, &reply) && reply.Code == "25006" // read_only_sql_transaction
 }
 
 // pgxTx reports a transaction that has already ended as [bracesql.Tx] asks.

@@ -1,0 +1,43 @@
+package bracesql
+
+import (
+	"context"
+	"errors"
+
+	"github.com/brace-go/brace"
+)
+
+// A watch is over work that goes on after its call has returned: rows, or a statement in a transaction.
+type watch struct {
+	conn    *conn
+	caller  context.Context
+	limited context.Context // It also ends when the work's time is up.
+	attempt context.Context // of the call that a failure counts for; nil under Transact
+	release func()
+}
+
+// failed tells the policy of err, which may be nil, and returns the error for the caller.
+func (w *watch) failed(err error) error {
+	if err == nil {
+		return nil
+	}
+	w.conn.links.note(w.conn.link, err)
+	if w.caller.Err() != nil {
+		return err
+	}
+	v := verdictOf(w.limited, err)
+	if w.limited.Err() != nil && v.Outcome == brace.Failure {
+		err = timedOut(err)
+	}
+	if w.attempt != nil {
+		brace.FailResult(w.attempt, brace.Mark(err, v))
+	}
+	return err
+}
+
+func timedOut(err error) error {
+	if errors.Is(err, context.Canceled) { // That is how a COMMIT is stopped, and not the caller's doing.
+		err = nil
+	}
+	return &brace.Error{Reason: brace.ErrTimeout, Err: err}
+}
