@@ -16,11 +16,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brace-go/brace"
+	"github.com/brace-go/brace/contrib/braceredis"
 	"github.com/brace-go/brace/contrib/braceredis/internal/redistest"
 )
 
-// A cache needs nothing from this package: the core knows go-redis's errors.
-func Example_cache() {
+func ExampleNewHook() {
 	server, err := miniredis.Run() // stands in for your Redis
 	if err != nil {
 		log.Fatal(err)
@@ -28,26 +28,21 @@ func Example_cache() {
 	addr := server.Addr()
 	fromDatabase := func(context.Context, string) (string, error) { return "from the database", nil }
 
-	client := redis.NewClient(&redis.Options{
-		Addr:                  addr,
-		ContextTimeoutEnabled: true, // or reads ignore brace's timeout
-		MaxRetries:            -1,   // 0 means 3
-		DialerRetries:         1,    // 0 means 5 dials
-	})
-	cache, err := brace.New(brace.Config{
-		Name:    "cache",
-		Timeout: 250 * time.Millisecond,
-		Retry:   brace.RetryConfig{Disabled: true},
-	})
+	cache, err := brace.New(brace.Config{Name: "cache", Timeout: 250 * time.Millisecond})
 	if err != nil {
 		log.Fatal(err)
 	}
+	client := redis.NewClient(&redis.Options{
+		Addr:                  addr,
+		ContextTimeoutEnabled: true, // or go-redis ignores the timeout
+		MaxRetries:            -1,   // 0 means 3
+		DialerRetries:         1,    // 0 means 5 dials
+	})
+	client.AddHook(braceredis.NewHook(cache))
 	defer client.Close()
 
 	lookUp := func(ctx context.Context, key string) (string, error) {
-		value, err := brace.Get(ctx, cache, func(ctx context.Context) (string, error) {
-			return client.Get(ctx, key).Result()
-		})
+		value, err := client.Get(ctx, key).Result()
 		if err != nil { // a miss, or Redis is in trouble
 			return fromDatabase(ctx, key)
 		}

@@ -1,5 +1,7 @@
-// Package braceredis lets the instances of a service share state through Redis.
-// It works with the single-node, Sentinel and Cluster clients of go-redis v9.
+// Package braceredis protects a service's calls to Redis, and lets its instances share
+// state there. It works with the single-node, Sentinel and Cluster clients of go-redis v9.
+//
+// [NewHook] runs every command of a client under a policy.
 //
 // [Fleet] shares a circuit breaker, so that the instances stop calling a failed
 // dependency together, and only one of them probes it.

@@ -2,6 +2,7 @@ package braceredis_test
 
 import (
 	"context"
+	"io"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/brace-go/brace"
 	"github.com/brace-go/brace/contrib/braceredis/internal/redistest"
+	"github.com/brace-go/brace/internal/wiretest"
 )
 
 // guardedCache returns a real server's client, with its own retries off, and a
@@ -94,4 +96,51 @@ func TestAServerThatCannotWriteIsATransientFailure(t *testing.T) {
 			assert.EqualValues(t, 1, d.Stats().Failures)
 		})
 	}
+}
+
+func TestABrokenConnectionAndAFullPoolAreTransient(t *testing.T) {
+	wire := wiretest.Start(t, redistest.Start(t).Addr)
+	client := redis.NewClient(&redis.Options{Addr: wire.Addr, MaxRetries: -1, PoolSize: 1, PoolTimeout: time.Millisecond})
+	defer client.Close()
+
+	wire.CutAfter("get")
+	err := client.Get(t.Context(), "k").Err()
+	require.ErrorIs(t, err, io.EOF)
+	assert.True(t, brace.IsTransient(err))
+
+	held := client.Conn()
+	defer held.Close()
+	require.NoError(t, held.Ping(t.Context()).Err())
+	err = client.Get(t.Context(), "k").Err()
+	require.ErrorIs(t, err, redis.ErrPoolTimeout)
+	assert.True(t, brace.IsTransient(err))
+	assert.True(t, brace.IsTransient(redis.ErrPoolExhausted))
+}
+
+func TestSentinelsThatKnowNoMasterAreAFailureAndNoMiss(t *testing.T) {
+	sentinels := []string{redistest.StartSentinel(t).Sentinel.Addr}
+	connect := func() *redis.Client {
+		client := redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "unknown", SentinelAddrs: sentinels, MaxRetries: -1, DialerRetries: 1})
+		t.Cleanup(func() { _ = client.Close() })
+		return client
+	}
+	err := connect().Get(t.Context(), "k").Err()
+	require.ErrorIs(t, err, redis.Nil, "go-redis wraps the sentinel's answer")
+	assert.Equal(t, brace.Failure, brace.VerdictOf(err).Outcome)
+
+	client := connect()
+	d := addHook(t, client, brace.Config{})
+	err = client.Incr(t.Context(), "k").Err()
+	assert.True(t, brace.NotSent(err))
+	assert.EqualValues(t, 1, d.Stats().Failures)
+}
+
+func TestACallersMistakeIsNeitherRetriedNorAFailure(t *testing.T) {
+	client, d := guardedCache(t)
+	set := func(ctx context.Context) error { return client.Set(ctx, "k", struct{}{}, 0).Err() }
+	require.ErrorContains(t, d.Do(t.Context(), set), "can't marshal")
+	require.NoError(t, client.Close())
+	require.ErrorIs(t, d.Do(t.Context(), set), redis.ErrClosed)
+	assert.EqualValues(t, 2, d.Stats().Attempts)
+	assert.Zero(t, d.Stats().Failures)
 }
