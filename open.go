@@ -118,6 +118,9 @@ func FailResult(ctx context.Context, err error) {
 // Outlast is for adapters whose result of [Open] goes on after its attempt's time is up,
 // as a stream does. The call's permits then last until release is called or until ends.
 // Call it inside fn, with the context that fn was given.
+//
+// If fn then fails under Open, its permits are freed, but its context lasts until until ends
+// or its time is up. The rest of a failed answer can so be read later.
 func Outlast(ctx, until context.Context) {
 	scopeOf(ctx).running.hold.change(func(h *hold) { h.until = until })
 }
@@ -160,6 +163,7 @@ type hold struct {
 	mu       sync.Mutex
 	attempt  context.Context
 	until    context.Context // if set, permits last until it ends, and not the attempt
+	failed   context.Context // what until was, if the last attempt has failed
 	leases   []lease
 	room     [4]lease // for leases, so that the standard chain need not grow it
 	returned bool     // Open has returned, and the fields above no longer change.
@@ -172,8 +176,21 @@ type hold struct {
 func (c *call) endContext(cancel context.CancelFunc) {
 	if c.result.lasting && c.hold.isKeeping() {
 		c.hold.keep(lease{permit: keptContext(cancel)})
-	} else {
+	} else if c.hold == nil {
 		cancel()
+	} else {
+		c.hold.endAfterFailure(cancel)
+	}
+}
+
+// endAfterFailure ends a context at once, unless the attempt that failed is to [Outlast] it.
+func (h *hold) endAfterFailure(cancel context.CancelFunc) {
+	var until context.Context
+	h.change(func(h *hold) { until = h.failed })
+	if until == nil {
+		cancel()
+	} else {
+		context.AfterFunc(until, cancel)
 	}
 }
 
@@ -199,6 +216,8 @@ func (h *hold) keepIfSucceeded(ctx context.Context, r *result) *result {
 			h.attempt, h.leases = ctx, h.room[:0]
 			h.keeping.Store(true)
 		})
+	} else {
+		h.change(func(h *hold) { h.failed, h.until = h.until, nil })
 	}
 	return r
 }

@@ -147,6 +147,30 @@ func TestOpenHoldsNothingForAnAttemptThatFails(t *testing.T) {
 	})
 }
 
+func TestAFailedAttemptCanKeepItsContextButNotItsPermit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := oneAtATime(t)
+		until, stop := context.WithCancel(t.Context())
+		var failed context.Context
+		_, release, err := brace.Open(t.Context(), d, func(ctx context.Context) (int, error) {
+			if failed != nil {
+				return 0, nil
+			}
+			failed = ctx
+			brace.Outlast(ctx, until)
+			return 0, errBoom
+		})
+		require.NoError(t, err, "the retry got the only permit")
+		defer release()
+		require.NoError(t, failed.Err())
+
+		stop()
+		synctest.Wait()
+		assert.ErrorIs(t, failed.Err(), context.Canceled)
+		assert.Equal(t, 1, d.Stats().Bulkhead.InUse, "the retry's result has a life of its own")
+	})
+}
+
 func TestCallsNestedInOpenFreeTheirOwnPermits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		nested := oneAtATime(t)
