@@ -21,6 +21,7 @@ var lostReplies = map[string]callee{
 	"a timeout":                 hang,
 	"a timeout in other words":  func(ctx context.Context) error { return flat(hang(ctx)) },
 	"the client's own timeout":  returning(fmt.Errorf("query: %w", context.DeadlineExceeded)),
+	"a step that fn cancelled":  returning(fmt.Errorf("post: %w", context.Canceled)),
 	"a reset":                   returning(&net.OpError{Op: "read", Err: syscall.ECONNRESET}),
 	"a closed connection":       returning(io.EOF),
 	"half a reply":              returning(fmt.Errorf("decode: %w", io.ErrUnexpectedEOF)),

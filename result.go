@@ -128,7 +128,8 @@ func (r *result) outcomeUnknown() bool {
 	if mark, ok := as[*markedError](r.err); ok && mark.verdict.Retry == Retryable {
 		return false
 	}
-	return r.cutShort || r.cancelled || neterr.Transient(r.err) || recognize.Error(r.err) == recognize.Lost
+	interrupted := r.cutShort || r.cancelled || errors.Is(r.err, context.Canceled)
+	return interrupted || neterr.Transient(r.err) || recognize.Error(r.err) == recognize.Lost
 }
 
 // disown withdraws what the marks on an error from fn say of other calls.
