@@ -211,7 +211,7 @@ func (h *history) ruledOut(c *call, s *retrySettings) error {
 		return errAlreadyRetried
 	}
 	switch last := h.last; {
-	case last.Retry == NotRetryable, c.caller.atMostOnce && !last.NotSent, !s.wants(last.err, last.Verdict):
+	case last.Retry == NotRetryable, c.caller.atMostOnce && !last.NotSent, !s.wants(last.err, last.Verdict, c.caller.patient):
 		return ErrNotRetryable
 	case h.unknown(s):
 		return ErrOutcomeUnknown

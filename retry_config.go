@@ -87,14 +87,14 @@ func (c RetryConfig) settings() *retrySettings {
 // wants reports whether err, whose verdict is v, is of a kind to retry. A mark
 // that calls it an answer is final, but RetryIf decides on one that brace only
 // recognised.
-func (c *retrySettings) wants(err error, v Verdict) bool {
+func (c *retrySettings) wants(err error, v Verdict, patient bool) bool {
 	if _, marked := findVerdict(err); v.settled() && (marked || c.RetryIf == nil) {
 		return false
 	}
 	if c.RetryIf != nil {
 		return c.RetryIf(err)
 	}
-	return v.Retry == Retryable || !neterr.Futile(err)
+	return v.Retry == Retryable || !neterr.Futile(err) || (patient && neterr.Curable(err))
 }
 
 func (c *retrySettings) newBackOff() backoff.BackOff {

@@ -2,6 +2,7 @@ package brace_test
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -90,6 +91,20 @@ func TestRetryDecidesByTheError(t *testing.T) {
 					assert.Same(t, tc.err, err, "no policy acted on it")
 				}
 			})
+		})
+	}
+}
+
+func TestAPatientCallWaitsOnlyForWhatTimeCanCure(t *testing.T) {
+	for fault, runs := range map[error]int{
+		&net.DNSError{IsNotFound: true}:                    5,
+		x509.CertificateInvalidError{Reason: x509.Expired}: 5,
+		x509.UnknownAuthorityError{}:                       1,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			fn := scripted(returning(fault), returning(fault), returning(fault), returning(fault), succeed)
+			err := newDependency(t, brace.Config{}).Do(brace.Patient(t.Context()), fn.run)
+			assert.Equal(t, runs, fn.runs, "%v", err)
 		})
 	}
 }

@@ -37,6 +37,13 @@ func Futile(err error) bool {
 		is[x509.UnknownAuthorityError](err) || is[x509.HostnameError](err) || is[x509.CertificateInvalidError](err)
 }
 
+// Curable reports whether err, though [Futile] for now, may pass if the caller waits: a name
+// can be registered, and a certificate can be renewed or come into force.
+func Curable(err error) bool {
+	invalid, ok := as[x509.CertificateInvalidError](err)
+	return is[*net.DNSError](err) || (ok && invalid.Reason == x509.Expired)
+}
+
 // passingAlerts are the TLS alerts (RFC 8446, section 6) that tell of a peer in
 // trouble or of bytes damaged on the way. The others tell of a disagreement.
 var passingAlerts = []tls.AlertError{
