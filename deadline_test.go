@@ -64,3 +64,21 @@ func TestDeadlineRefusesACallWithTooLittleLeft(t *testing.T) {
 		}
 	})
 }
+
+func TestDeadlineOfFindsTheLimitOfAWholeCall(t *testing.T) {
+	cfg := brace.Config{Name: "api", Deadline: time.Minute, Reserve: time.Second}
+	for name, tc := range map[string]struct {
+		policy         brace.Policy
+		limit, reserve time.Duration
+	}{
+		"none":             {newDependency(t, brace.Config{}), 0, 0},
+		"only a reserve":   {newDependency(t, brace.Config{Reserve: time.Second}), 0, time.Second},
+		"a dependency":     {newDependency(t, cfg), time.Minute, time.Second},
+		"a group's member": {brace.NewGroup(brace.GroupConfig{Member: cfg}).For("a"), time.Minute, time.Second},
+		"the shorter":      {brace.Chain(brace.NewDeadline(9*time.Second), newDependency(t, cfg)), 9 * time.Second, time.Second},
+	} {
+		limit, reserve := brace.DeadlineOf(tc.policy)
+		assert.Equal(t, tc.limit, limit, name)
+		assert.Equal(t, tc.reserve, reserve, name)
+	}
+}
