@@ -18,15 +18,15 @@ import (
 // one needs, so that they cost one allocation.
 type attempt struct {
 	*exchange
-	ctx     context.Context // the policy's
-	start   time.Time
-	stream  *stream      // nil unless the caller opted in
-	guard   *replayGuard // nil unless this is a write that net/http could resend
-	out     http.Request
-	base    http.RoundTripper
-	alias   string // the name for which DNS gave the address in out, if it did
-	resp    *http.Response
-	drained []byte // the body of a failed response
+	ctx    context.Context // the policy's
+	start  time.Time
+	stream *stream      // nil unless the caller opted in
+	guard  *replayGuard // nil unless this is a write that net/http could resend
+	out    http.Request
+	base   http.RoundTripper
+	alias  string // the name for which DNS gave the address in out, if it did
+	resp   *http.Response
+	failed *failedBody // nil unless resp has been drained
 
 	host     *host
 	progress uint64 // the host's, when the attempt began
@@ -45,7 +45,7 @@ type attempt struct {
 var errNoResponse = errors.New("bracehttp: the Base returned neither a response nor an error")
 
 // try is the function that the policy runs. A response that is not a success
-// becomes an error, and is read into memory so that it holds nothing.
+// becomes an error, and is read into memory.
 func (x *exchange) try(ctx context.Context) (*attempt, error) {
 	if brace.IsIdempotent(ctx) {
 		x.declaredSafe.Store(true)
@@ -58,28 +58,54 @@ func (x *exchange) try(ctx context.Context) (*attempt, error) {
 		err = a.readAhead()
 	}
 	if err == nil && a.resp.StatusCode == http.StatusTooManyRequests {
-		a.drain() // Its body may say that waiting is no use.
+		a.drain(false) // Its body may say that waiting is no use.
 	}
-	v := a.judge(err)
+	v, overruled := a.judge(err)
 	if err == nil && v.Outcome == brace.Success && v.Retry != brace.Retryable {
 		a.stream.keep(ctx)
 		return a, nil
 	}
 	if err == nil {
-		a.drain()
-		err = &StatusError{StatusCode: a.resp.StatusCode, attempt: a}
+		return nil, a.failWithResponse(v)
 	}
 	a.end()
-	if !x.body.rewind() {
+	marked := a.mark(err, v)
+	if !overruled {
+		x.lastFailed.Store(&failedSend{err, marked})
+	}
+	return nil, marked
+}
+
+// failWithResponse returns the error for a response that is not a success.
+func (a *attempt) failWithResponse(v brace.Verdict) error {
+	err, final := &StatusError{StatusCode: a.resp.StatusCode, attempt: a}, v.Retry == brace.NotRetryable
+	a.drain(final)
+	if !a.failed.unfinished() {
+		a.end()
+		return a.mark(err, v)
+	}
+	a.unfinished = a.failed
+	a.stream.detach()
+	brace.Outlast(a.ctx, a.failed.open)
+	if final {
+		return brace.Mark(err, v) // To stop an upload would break the response too.
+	}
+	return a.mark(err, v)
+}
+
+// mark ends the attempt's upload, and rules out a retry if the body cannot be sent again.
+func (a *attempt) mark(err error, v brace.Verdict) error {
+	if !a.body.rewind() {
 		v.Retry = brace.NotRetryable
 	}
-	return nil, brace.Mark(err, v)
+	return brace.Mark(err, v)
 }
 
 // tryAlone is try without hedging. It remembers a success, since a policy may
 // turn that down, and then nobody else can close it.
 func (x *exchange) tryAlone(ctx context.Context) (_ *attempt, err error) {
 	x.succeeded.discard()
+	x.unfinished.drop()
 	x.succeeded, err = x.try(ctx)
 	return x.succeeded, err
 }
@@ -87,11 +113,11 @@ func (x *exchange) tryAlone(ctx context.Context) (_ *attempt, err error) {
 // prepare makes the outgoing request, and leaves the caller's as it was.
 func (a *attempt) prepare(target *url.URL, body io.ReadCloser) {
 	ctx, limit := a.ctx, a.ctx
-	if idle, ok := streamingOf(ctx); ok {
-		ctx, a.stream = newStream(ctx, a.req.Context(), idle)
+	if mark, ok := streamingOf(ctx); ok {
+		ctx, a.stream = newStream(ctx, a.caller, mark)
 	}
 	if a.stream != nil || a.upgrading() {
-		limit = a.req.Context() // the server must not end these with the attempt
+		limit = a.caller // the server must not end these with the attempt
 	}
 	if key, ok := brace.IdempotencyKey(ctx); ok {
 		ctx = brace.WithIdempotencyKey(ctx, "") // a call that the Base makes is another operation
@@ -103,6 +129,7 @@ func (a *attempt) prepare(target *url.URL, body io.ReadCloser) {
 
 	a.out = *a.req
 	a.out.Body = body
+	a.out.Cancel = nil //nolint:staticcheck // The context ends when it is closed.
 	a.out.Header = make(http.Header, len(a.req.Header)+2)
 	maps.Copy(a.out.Header, a.req.Header)
 	a.aim(target)
@@ -151,36 +178,31 @@ func (a *attempt) send() (err error) {
 	return err
 }
 
-// judge says what came of the attempt, given the error from send.
-func (a *attempt) judge(err error) (v brace.Verdict) {
+// judge says what came of the attempt, given the error from send, and whether Classify
+// overruled the table.
+func (a *attempt) judge(err error) (v brace.Verdict, overruled bool) {
 	if err != nil {
 		v = a.allowFailover(a.judgeError(err))
 	} else {
 		v = judgeResponse(a.ctx, a.resp, a.safety(), a.cfg.RetryStatuses)
-		if v.Throttled && outOfCredit(a.drained) {
+		if v.Throttled && outOfCredit(a.failed.start()) {
 			v = brace.Verdict{Outcome: brace.Neutral, Retry: brace.NotRetryable}
 		}
 	}
 	if v.Outcome == brace.Failure && a.uploadWasTooSlow() {
 		v.Outcome = brace.Neutral
 	}
-	if a.cfg.Classify != nil {
-		v = a.cfg.Classify(Attempt{Request: &a.out, Response: a.resp, Err: err, Verdict: v})
+	if a.cfg.Classify == nil {
+		return v, false
 	}
-	return v
+	chosen := a.cfg.Classify(Attempt{Request: &a.out, Response: a.resp, Err: err, Verdict: v})
+	return chosen, chosen != v
 }
 
 func (a *attempt) keyed() bool { return a.callerKeyed || a.key[0] != "" }
 
 func (a *attempt) safety() safety {
 	return safety{method: a.out.Method, keyed: a.keyed(), declared: a.declaredSafe.Load()}
-}
-
-// drain reads a failed response's body into memory, once.
-func (a *attempt) drain() {
-	if a.drained == nil {
-		a.drained, a.resp.Body = drain(a.resp, a.cfg.MaxErrorBytes, a.cfg.DrainTimeout)
-	}
 }
 
 // roundTrip returns a response with a body, or an error.
@@ -193,7 +215,7 @@ func (a *attempt) roundTrip() (*http.Response, error) {
 	resp, err := a.base.RoundTrip(&a.out)
 	switch {
 	case err != nil:
-		return nil, explainPlainHTTP(a.guard.explain(a.stream.explain(err)))
+		return nil, explainPlainHTTP(a.guard.explain(a.explainCancel(a.stream.explain(err))))
 	case resp == nil:
 		return nil, errNoResponse
 	case resp.Body == nil:
@@ -217,6 +239,7 @@ func (a *attempt) deliver(release func()) *http.Response {
 		a.response.end()
 	} else {
 		a.resp.Body = &a.response
+		a.stream.deliver(&a.response, a.resp.StatusCode)
 	}
 	return a.resp
 }

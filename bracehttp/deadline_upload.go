@@ -101,3 +101,7 @@ func (c *lateDeadline) Err() error {
 	}
 	return err
 }
+
+type failingReader struct{ err error }
+
+func (r failingReader) Read([]byte) (int, error) { return 0, r.err }

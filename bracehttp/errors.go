@@ -10,8 +10,9 @@ import (
 	"github.com/brace-go/brace"
 )
 
-// ErrBodyTruncated ends the body of a failed response that could not be read in
-// full within [TransportConfig.MaxErrorBytes] and [TransportConfig.DrainTimeout].
+// ErrBodyTruncated ends the body of a failed response that goes beyond
+// [TransportConfig.MaxErrorBytes] or [TransportConfig.DrainTimeout]. That happens only if
+// one of them is set, if the request may be hedged, or if a policy of your own ends its context.
 var ErrBodyTruncated = errors.New("bracehttp: the failed response's body was cut short")
 
 // StatusError is a response as an error. It is what policies and observers see

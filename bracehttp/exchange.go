@@ -19,9 +19,13 @@ type exchange struct {
 	req   *http.Request
 	body  requestBody
 
+	caller       context.Context // the request's, with its Cancel
+	stopWatching func()          // nil unless the request has a Cancel
+
 	callerKeyed bool // a header of req makes it safe to repeat
 	mayAddKey   bool
 	foreign     bool // a redirect has left the host that the caller chose
+	hedged      bool
 
 	// unsafe is set if the caller's request is a write without a key of the
 	// caller's, so that a second client.Do would be a second operation.
@@ -29,14 +33,17 @@ type exchange struct {
 	addedKey     atomic.Bool
 	declaredSafe atomic.Bool // The call is [brace.Idempotent].
 
-	succeeded *attempt // see tryAlone
+	succeeded  *attempt    // see tryAlone
+	unfinished *failedBody // of the last attempt, if it is still open; never set when hedged
+	lastFailed atomic.Pointer[failedSend]
 }
 
 // newExchange also returns the context for the policy, with the right key on offer.
 func newExchange(t *Transport, req *http.Request) (context.Context, *exchange) {
 	cfg := &t.cfg
 	x := &exchange{cfg: cfg, hosts: &t.hosts, habit: &t.habit, req: req, body: newRequestBody(req, cfg.MaxReplayBytes)}
-	ctx := brace.WithDefaultQuota(brace.WithoutInheritedKey(req.Context()), (*requestQuota)(req))
+	x.caller, x.stopWatching = callerContext(req)
+	ctx := brace.WithDefaultQuota(brace.WithoutInheritedKey(x.caller), (*requestQuota)(req))
 	offer, offered := brace.IdempotencyKey(ctx)
 	if offered && strings.TrimSpace(offer) == "" { // it would arrive as no key
 		ctx, offered = brace.WithIdempotencyKey(ctx, ""), false
@@ -62,41 +69,46 @@ func (x *exchange) upgrading() bool { return len(x.req.Header["Upgrade"]) > 0 }
 // mayHedge allows only reads. A copy of a write gains nothing from a server
 // that honours keys, and the copy of a DELETE could win with a 404.
 func (x *exchange) mayHedge() bool {
-	_, streaming := streamingOf(x.req.Context())
+	_, streaming := streamingOf(x.caller)
 	return readOnly(x.req.Method) && x.body.once == nil && !streaming && !x.upgrading()
 }
 
 // fail returns what the caller gets for the policy's error: the response, if
 // the last attempt had one.
 func (x *exchange) fail(err error) (*http.Response, error) {
-	err = x.markForCaller(err)
-	ctx := x.req.Context()
+	marked := x.markForCaller(err)
 	var status *StatusError
 	if !errors.As(err, &status) || status.attempt == nil || status.attempt.exchange != x ||
-		errors.Is(ctx.Err(), context.Canceled) {
-		return nil, err
+		errors.Is(x.caller.Err(), context.Canceled) {
+		return nil, x.errorForCaller(err, marked)
 	}
-	resp := status.attempt.resp
-	resp.Request = status.attempt.asRequested().WithContext(context.WithValue(ctx, failureKey{resp}, err))
-	return resp, nil
+	a := status.attempt
+	a.resp.Request = a.asRequested().WithContext(context.WithValue(x.req.Context(), failureKey{a.resp}, marked))
+	if a.failed != nil && a.failed == x.unfinished {
+		x.unfinished = nil
+		context.AfterFunc(a.failed.open, x.handOver(func() {}))
+	}
+	return a.resp, nil
 }
 
-// markForCaller turns what err says of this RoundTrip into what holds for the
-// whole client.Do, which an outer Retry may be about to repeat.
-func (x *exchange) markForCaller(err error) error {
-	was := brace.VerdictOf(err)
-	v, redirected := was, x.req.Response != nil
-	if redirected {
-		v.NotSent, v.GaveUp = false, v.GaveUp || v.Refused() // an earlier hop was answered
+// handOver returns what must follow the end of a body that the caller gets: release, and
+// whatever the exchange still holds for it.
+func (x *exchange) handOver(release func()) func() {
+	stop := x.stopWatching
+	if stop == nil {
+		return release
 	}
-	// Our own retries were safe under our key, but the caller's would get another.
-	if x.unsafe && !x.declaredSafe.Load() && !v.NotSent && (redirected || x.addedKey.Load()) {
-		v.Retry = brace.NotRetryable
+	x.stopWatching = nil
+	return func() { release(); stop() }
+}
+
+// finish frees what has not been handed over, even after a panic.
+func (x *exchange) finish() {
+	x.body.finish()
+	x.unfinished.drop()
+	if x.stopWatching != nil {
+		x.stopWatching()
 	}
-	if v == was {
-		return err
-	}
-	return brace.Mark(err, v)
 }
 
 func readOnly(method string) bool {

@@ -1,10 +1,12 @@
 package bracehttp
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,6 +18,8 @@ type requestBody struct {
 	req   *http.Request
 	taken atomic.Bool // an attempt has req.Body, and its Base will close it
 	once  *recording  // set if there is a body but no GetBody
+	// failed is set if there is a GetBody, and reading one of the bodies has failed.
+	failed atomic.Bool
 }
 
 func newRequestBody(req *http.Request, limit int) requestBody {
@@ -34,21 +38,54 @@ func (b *requestBody) open() (io.ReadCloser, error) {
 	switch {
 	case b.once != nil:
 		return b.once.open()
-	case !hasBody(b.req), !b.taken.Swap(true):
+	case !hasBody(b.req):
 		return b.req.Body, nil
+	case !b.taken.Swap(true):
+		return b.watch(b.req.Body), nil
 	}
 	body, err := b.req.GetBody()
 	if err != nil {
 		return nil, fmt.Errorf("bracehttp: getting the request's body again: %w", err)
 	}
-	return body, nil
+	return b.watch(body), nil
+}
+
+// inMemory is the type of the bodies that [http.NewRequest] makes from bytes or a string.
+var inMemory = reflect.TypeOf(io.NopCloser(new(bytes.Reader)))
+
+// watch has a failure to read body noted. One in memory cannot fail, and net/http sends it
+// in fewer packets if it knows the type.
+func (b *requestBody) watch(body io.ReadCloser) io.ReadCloser {
+	if body == nil || body == http.NoBody || reflect.TypeOf(body) == inMemory {
+		return body
+	}
+	return &watchedBody{ReadCloser: body, failed: &b.failed}
+}
+
+type watchedBody struct {
+	io.ReadCloser
+	failed *atomic.Bool
+	closed atomic.Bool
+}
+
+func (w *watchedBody) Read(p []byte) (int, error) {
+	n, err := w.ReadCloser.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) && !w.closed.Load() {
+		w.failed.Store(true)
+	}
+	return n, err
+}
+
+func (w *watchedBody) Close() error {
+	w.closed.Store(true)
+	return w.ReadCloser.Close()
 }
 
 // rewind follows a failed attempt, and reports whether another can have the body.
 func (b *requestBody) rewind() bool { return b.once == nil || b.once.rewind() }
 
 // broken reports whether reading the caller's body has failed.
-func (b *requestBody) broken() bool { return b.once != nil && b.once.broken() }
+func (b *requestBody) broken() bool { return b.failed.Load() || (b.once != nil && b.once.broken()) }
 
 // finish follows the last attempt.
 func (b *requestBody) finish() {

@@ -67,20 +67,40 @@ func TestTimeoutCoversTheBodyAndFreesAForgottenOne(t *testing.T) {
 	})
 }
 
-func TestBrokenBodyOfAWriteIsUnsafeToRetry(t *testing.T) {
+func TestWriteWhoseResponseBreaksIsNotRepeatedByADependencyAroundTheClient(t *testing.T) {
+	garbled := func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		answer(201)(w, r)
+	}
 	onBothProtocols(t, func(t *wire) {
-		proceed := make(chan struct{})
-		o := t.serve(beginThen(201, func(w http.ResponseWriter, r *http.Request) {
-			<-proceed
-			dropReply(w, r)
-		}))
-		resp, err := t.defaultClient().Do(newRequest(t.Context(), http.MethodPost, o.URL, nil))
-		close(proceed)
-		require.NoError(t, err)
-		defer resp.Body.Close()
-
-		_, err = io.ReadAll(resp.Body)
-		assert.Equal(t, brace.NotRetryable, brace.VerdictOf(err).Retry)
+		for name, c := range map[string]struct {
+			handler http.HandlerFunc
+			cancel  bool
+		}{
+			"cut short": {handler: beginThen(201, dropReply)},
+			"garbled":   {handler: garbled},
+			"cancelled": {handler: beginThen(201, hang), cancel: true},
+		} {
+			for _, outer := range []brace.Config{{}, {SendKeys: true}} {
+				o, client := t.serve(c.handler), t.defaultClient()
+				err := dependency(t, outer).Do(t.Context(), func(ctx context.Context) error {
+					ctx, cancel := context.WithCancel(ctx)
+					defer cancel()
+					resp, err := client.Do(newRequest(ctx, http.MethodPost, o.URL, nil))
+					if err != nil {
+						return err
+					}
+					defer resp.Body.Close()
+					if c.cancel {
+						cancel()
+					}
+					_, err = io.ReadAll(resp.Body)
+					return err
+				})
+				assert.Equal(t, brace.NotRetryable, brace.VerdictOf(err).Retry, name)
+				assert.Equal(t, 1, o.requests(), name)
+			}
+		}
 	})
 }
 
@@ -124,14 +144,8 @@ func TestFailedResponseSaysWhyItsBodyIsCutShort(t *testing.T) {
 		}{
 			"MaxErrorBytes (5)":   {flood, bracehttp.TransportConfig{MaxErrorBytes: 5, DrainTimeout: ample}},
 			"DrainTimeout (40ms)": {hang, bracehttp.TransportConfig{DrainTimeout: short}},
-			"unexpected EOF":      {func(http.ResponseWriter, *http.Request) {}, bracehttp.TransportConfig{DrainTimeout: ample}},
 		} {
-			o := t.serve(func(w http.ResponseWriter, r *http.Request) {
-				if why == "unexpected EOF" {
-					w.Header().Set("Content-Length", "100")
-				}
-				beginThen(500, c.rest)(w, r)
-			})
+			o := t.serve(beginThen(500, c.rest))
 			got := t.get(t.clientWith(onePermit(t), c.cfg), o.URL)
 			assert.Equal(t, 500, got.status)
 			assert.ErrorIs(t, got.readErr, bracehttp.ErrBodyTruncated)

@@ -9,8 +9,10 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -39,7 +41,8 @@ func ifSafe(k requestKind) bool {
 }
 
 // checkRow sends each kind of request to url, and checks its attempts and what the breaker made of them.
-func (t *wire) checkRow(url string, retried func(requestKind) bool, outcome brace.Outcome) (last reply) {
+// It returns the reply to the POST.
+func (t *wire) checkRow(url string, retried func(requestKind) bool, outcome brace.Outcome) (post reply) {
 	for name, kind := range requestKinds {
 		attempts := 1
 		if retried(kind) {
@@ -55,7 +58,10 @@ func (t *wire) checkRow(url string, retried func(requestKind) bool, outcome brac
 				}
 			}},
 		})
-		last = fetch(t.client(dep), newRequest(t.Context(), kind.method, url, strings.NewReader("")))
+		last := fetch(t.client(dep), newRequest(t.Context(), kind.method, url, strings.NewReader("")))
+		if name == "POST" {
+			post = last
+		}
 
 		want := outcome
 		if last.status == http.StatusConflict && !kind.keyed {
@@ -66,7 +72,7 @@ func (t *wire) checkRow(url string, retried func(requestKind) bool, outcome brac
 		assert.Equal(t, want, outcomes[0], name)
 		assert.Equal(t, want == brace.Failure, dep.Stats().State == brace.StateOpen, name)
 	}
-	return last
+	return post
 }
 
 func TestRetryTableForAnswers(t *testing.T) {
@@ -152,6 +158,39 @@ func TestUnknownHostIsNotRetriedButAFailedLookupIs(t *testing.T) {
 			t.failDials(&net.DNSError{IsTimeout: true})
 			t.checkRow("http://origin.test", always, brace.Failure)
 		})
+	})
+}
+
+func TestPatientRequestWaitsForItsHostsName(t *testing.T) {
+	onBothProtocols(t, func(t *wire) {
+		var lookups atomic.Int32
+		t.base.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+			if lookups.Add(1) <= 5 {
+				return nil, &net.OpError{Op: "dial", Net: network, Err: &net.DNSError{IsNotFound: true}}
+			}
+			return new(net.Dialer).DialContext(ctx, network, address)
+		}
+		t.wantStatus(200, fetch(t.defaultClient(), newRequest(brace.Patient(t.Context()), http.MethodPost, t.serve(answer(200)).URL, nil)))
+	})
+}
+
+func TestPatientRequestWaitsForACertificatesDatesButNotForItsName(t *testing.T) {
+	onBothProtocols(t, func(t *wire) {
+		s, dep := t.serveTLS(nil), dependency(t, brace.Config{})
+		t.base.TLSClientConfig.Time = func() time.Time {
+			if dep.Stats().Attempts < 5 {
+				return s.Certificate().NotAfter.Add(time.Hour)
+			}
+			return time.Now()
+		}
+		req := newRequest(brace.Patient(t.Context()), http.MethodGet, s.URL, nil)
+		t.wantStatus(200, fetch(t.client(dep), req))
+		assert.EqualValues(t, 6, dep.Stats().Attempts)
+
+		other := t.serveTLS(nil)
+		t.base.TLSClientConfig.ServerName = "another.test"
+		assert.Error(t, fetch(t.client(dep), newRequest(req.Context(), http.MethodGet, other.URL, nil)).err)
+		assert.EqualValues(t, 7, dep.Stats().Attempts)
 	})
 }
 

@@ -2,6 +2,7 @@ package bracehttp_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"testing"
@@ -129,4 +130,47 @@ func TestUpgradedConnectionIsWritableAndOutlastsItsAttempt(test *testing.T) {
 	echoed, err := io.ReadAll(io.LimitReader(resp.Body, 4))
 	assert.NoError(t, err)
 	assert.Equal(t, "ping", string(echoed))
+}
+
+func TestErrorEventInAStreamCountsOnceItIsReported(t *testing.T) {
+	errEvent := brace.Permanent(errors.New("overloaded")) // An SDK's error may pass for an answer.
+	onBothProtocols(t, func(t *wire) {
+		for name, c := range map[string]struct {
+			handler  http.HandlerFunc
+			before   func(body io.ReadCloser, cancel func())
+			failures int
+		}{
+			"while it is open":  {beginThen(200, hang), func(io.ReadCloser, func()) {}, 1},
+			"after its end":     {answer(200), func(body io.ReadCloser, _ func()) { _, _ = io.ReadAll(body); time.Sleep(short) }, 1},
+			"after it broke":    {beginThen(200, dropReply), func(body io.ReadCloser, _ func()) { _, _ = io.ReadAll(body) }, 1},
+			"after Close":       {answer(200), func(body io.ReadCloser, _ func()) { _ = body.Close() }, 0},
+			"after cancelling":  {beginThen(200, hang), func(_ io.ReadCloser, cancel func()) { cancel() }, 0},
+			"of a 400 response": {answer(400), func(io.ReadCloser, func()) {}, 0},
+		} {
+			dep := dependency(t, brace.Config{
+				Breaker: brace.BreakerConfig{FailureCount: 1, OpenFor: ample}, Bulkhead: brace.BulkheadConfig{MaxConcurrent: 1},
+			})
+			ctx, cancel := context.WithCancel(bracehttp.Streaming(t.Context(), 0))
+			body := t.open(ctx, t.client(dep), t.serve(c.handler).URL)
+			c.before(body, cancel)
+			bracehttp.FailStream(ctx, nil)
+			bracehttp.FailStream(ctx, errEvent)
+			bracehttp.FailStream(ctx, errEvent)
+			_ = body.Close()
+			cancel()
+
+			assert.EqualValues(t, c.failures, dep.Stats().Failures, name)
+			assert.Equal(t, c.failures > 0, dep.Stats().State == brace.StateOpen, name)
+			assert.Zero(t, dep.Stats().Bulkhead.InUse, name)
+		}
+	})
+}
+
+func TestStreamReadToItsEndFreesItsPermitWithoutClose(t *testing.T) {
+	onBothProtocols(t, func(t *wire) {
+		dep := onePermit(t)
+		_, err := io.ReadAll(t.open(bracehttp.Streaming(t.Context(), 0), t.client(dep), t.serve(answer(200)).URL))
+		require.NoError(t, err)
+		eventually(t, func() bool { return dep.Stats().Bulkhead.InUse == 0 })
+	})
 }

@@ -97,14 +97,14 @@ func NewClient(p brace.Policy) *http.Client {
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx, x := newExchange(t, req)
-	defer x.body.finish()
+	defer x.finish()
 
 	won, release, err := t.run(ctx, x)
 	if err != nil {
 		x.succeeded.discard()
 		return x.fail(err)
 	}
-	return won.deliver(release), nil
+	return won.deliver(x.handOver(release)), nil
 }
 
 func (t *Transport) run(ctx context.Context, x *exchange) (won *attempt, release func(), err error) {
@@ -113,6 +113,7 @@ func (t *Transport) run(ctx context.Context, x *exchange) (won *attempt, release
 		p = t.group.For(t.cfg.GroupKey(x.req))
 	}
 	if t.cfg.Hedger != nil && x.mayHedge() {
+		x.hedged = true
 		return brace.Hedge(ctx, p, t.cfg.Hedger, x.try, (*attempt).discard)
 	}
 	return brace.Open(ctx, p, x.tryAlone)

@@ -63,10 +63,11 @@ type TransportConfig struct {
 	// [Streaming] or text/event-stream. Default: none is, and RoundTrip returns as
 	// soon as the headers arrive.
 	ReadAheadBytes int `json:"read_ahead_bytes" yaml:"read_ahead_bytes"`
-	// MaxErrorBytes is how much of a failed response's body is read, inside its
-	// attempt, and kept for the caller. Default 1 MiB.
+	// MaxErrorBytes is how much of a failed response's body is read inside its
+	// attempt. Default 1 MiB. If this or DrainTimeout is set, the body ends there, with
+	// [ErrBodyTruncated]. Otherwise a caller who gets the response can read the rest.
 	MaxErrorBytes int `json:"max_error_bytes" yaml:"max_error_bytes"`
-	// DrainTimeout is how long reading that body may take. Default 1 s.
+	// DrainTimeout is how long that reading may take. Default 1 s.
 	DrainTimeout time.Duration `json:"drain_timeout" yaml:"drain_timeout"`
 }
 
@@ -109,8 +110,6 @@ func (c TransportConfig) withDefaults() TransportConfig {
 	}
 	c.KeyHeader = http.CanonicalHeaderKey(cmp.Or(c.KeyHeader, headerKey))
 	c.MaxReplayBytes = cmp.Or(c.MaxReplayBytes, 1<<20)
-	c.MaxErrorBytes = cmp.Or(c.MaxErrorBytes, 1<<20)
-	c.DrainTimeout = cmp.Or(c.DrainTimeout, time.Second)
 	return c
 }
 

@@ -80,10 +80,15 @@ func (a *attempt) judgeError(err error) brace.Verdict {
 	noConnection := conns.used == 0 && (conns.asked || v.NotSent || neterr.DialFailed(err))
 	v.NotSent = (noConnection || a.unprocessed) && !a.sentBefore
 	switch {
-	case a.body.broken(), a.malformed(conns):
+	case a.body.broken(), a.malformed(err, conns):
 		v.Outcome, v.Retry = brace.Neutral, brace.NotRetryable // the caller's fault
-	case v.Retry != brace.NotRetryable:
-		v.Retry = retryIf(!neterr.Futile(err) && (v.NotSent || a.safety().repeatable()))
+	case v.Retry == brace.NotRetryable:
+	case !neterr.Futile(err):
+		v.Retry = retryIf(v.NotSent || a.safety().repeatable())
+	case neterr.Curable(err) && v.NotSent:
+		v.Retry = brace.Undecided // The policy retries it if the call is patient.
+	default:
+		v.Retry = brace.NotRetryable
 	}
 	if errors.Is(err, errMayHaveRun) {
 		v.Outcome = brace.Neutral // most likely it was a graceful GOAWAY
@@ -104,9 +109,14 @@ func isCauseOf(ctx context.Context, err error) bool {
 	return cause != ended && (errors.Is(err, cause) || !errors.Is(cause, cause)) //nolint:errorlint // identity is meant
 }
 
-// malformed reports whether net/http turned the request down before it looked
-// for a connection: a line break in a header, say, or an unknown scheme.
-func (a *attempt) malformed(conns connHistory) bool {
+// malformed reports whether the request cannot be sent as it is, or as the client is set up.
+// A failure before any connection was looked for shows that only with net/http's own Transport,
+// since another Base may not call the trace.
+func (a *attempt) malformed(err error, conns connHistory) bool {
+	ownURL := a.out.URL == a.req.URL // Otherwise another endpoint may do.
+	if neterr.Misuse(err) || (ownURL && neterr.BadPort(err)) {
+		return true
+	}
 	_, standard := a.cfg.Base.(*http.Transport)
 	return standard && !conns.asked && conns.used == 0 && a.ctx.Err() == nil
 }

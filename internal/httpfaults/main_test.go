@@ -129,8 +129,7 @@ func (r request) unsafe() bool {
 	return r.atMostOnce || r.method == http.MethodPost && r.keyHeader == ""
 }
 
-// send returns nil if the answer was 200 and came whole.
-func (r request) send(ctx context.Context, c *http.Client, url string) error {
+func (r request) build(ctx context.Context, url string) *http.Request {
 	var body io.Reader
 	switch r.body {
 	case inMemory:
@@ -143,12 +142,17 @@ func (r request) send(ctx context.Context, c *http.Client, url string) error {
 	}
 	req, err := http.NewRequestWithContext(ctx, r.method, url, body)
 	if err != nil {
-		return err
+		panic(err)
 	}
 	if r.keyHeader != "" {
 		req.Header.Set(r.keyHeader, "order-1")
 	}
-	resp, err := c.Do(req)
+	return req
+}
+
+// send returns nil if the answer was 200 and came whole.
+func (r request) send(ctx context.Context, c *http.Client, url string) error {
+	resp, err := c.Do(r.build(ctx, url))
 	if err != nil {
 		return err
 	}
