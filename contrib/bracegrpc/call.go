@@ -26,9 +26,20 @@ type call struct {
 	sentKey       bool // the last attempt had a key, the caller's or the policy's
 	markedSafe    bool // the call is [brace.Idempotent]
 
+	mayWait bool // It may go back to waiting for a connection.
+	sent    bool // An attempt that failed may have reached the server.
+	failed  failure
+
 	inputs  []grpc.CallOption // given to every attempt
 	outputs []grpc.CallOption // served once, from the last attempt
 	last    *attempt
+}
+
+// A failure is what was made of the last attempt that failed.
+type failure struct {
+	marked          error // what the policy was given
+	own             error // the attempt's error, if the caller must get that very one
+	timedOutWaiting bool
 }
 
 func (c *client) begin(ctx context.Context, conn *grpc.ClientConn, method string, opts []grpc.CallOption) (context.Context, *call) {
@@ -88,8 +99,16 @@ func (c *call) nextAttempt(onFinish func(error)) []grpc.CallOption {
 // sent without our options, proves nothing.
 func (a *attempt) unsent() bool { return a.done.Load() && a.peer.Addr == nobody }
 
+// opened reports whether gRPC has finished a stream that it opened to a server.
+func (a *attempt) opened() bool { return a.done.Load() && a.peer.Addr != nobody }
+
+// mayHaveReplied reports whether a message may have been decoded into the reply.
+func (a *attempt) mayHaveReplied() bool {
+	return a != &noAttempt && (!a.done.Load() || a.header != nil)
+}
+
 func (a *attempt) received() (header, trailer metadata.MD, from peer.Peer) {
-	if !a.done.Load() || a.unsent() {
+	if !a.opened() {
 		return nil, nil, peer.Peer{}
 	}
 	return a.header, a.trailer, a.peer
@@ -98,7 +117,13 @@ func (a *attempt) received() (header, trailer metadata.MD, from peer.Peer) {
 // finish serves the caller's options as gRPC would have for a single attempt.
 func (c *call) finish(err error) {
 	header, trailer, from := c.last.received()
-	for _, opt := range c.outputs {
+	for _, opt := range slices.Backward(c.outputs) {
+		if opt, ok := opt.(grpc.OnFinishCallOption); ok {
+			defer opt.OnFinish(err) // They run in order, and may read the others.
+		}
+		if !c.last.opened() {
+			continue
+		}
 		switch opt := opt.(type) {
 		case grpc.HeaderCallOption:
 			*opt.HeaderAddr = header
@@ -106,8 +131,6 @@ func (c *call) finish(err error) {
 			*opt.TrailerAddr = trailer
 		case grpc.PeerCallOption:
 			*opt.PeerAddr = from
-		case grpc.OnFinishCallOption:
-			defer opt.OnFinish(err) // it may read the others
 		}
 	}
 }

@@ -4,9 +4,12 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
+
+	"github.com/brace-go/brace"
 )
 
 // grpc-go reports a message that it cannot handle with the codes of a failing
@@ -21,6 +24,19 @@ var (
 	}
 )
 
+// misconfigured are in the text of an Unavailable that found no connection, and will find
+// none with this client as it is set up.
+var misconfigured = []string{
+	"first record does not look like a TLS handshake",
+	"remote error: tls: certificate required",
+	"remote error: tls: bad certificate",
+	"remote error: tls: unknown certificate authority",
+	"remote error: tls: expired certificate",
+	"missing port in address",
+	"too many colons in address",
+	"invalid port",
+}
+
 const (
 	undecodable    = "grpc: failed to unmarshal the received message"
 	wrongReplyType = undecodable + ": failed to unmarshal, message is"
@@ -31,7 +47,10 @@ const (
 func (c *call) callersFault(s *status.Status) (fault, unsent bool) {
 	header, trailer, _ := c.last.received()
 	says := func(start string) bool { return strings.HasPrefix(s.Message(), start) }
+	mentions := func(text string) bool { return strings.Contains(s.Message(), text) }
 	switch code := s.Code(); {
+	case code == codes.Unavailable && c.last.unsent() && slices.ContainsFunc(misconfigured, mentions):
+		return true, true
 	case code == codes.Canceled, code == codes.Unavailable:
 		return c.conn != nil && c.conn.GetState() == connectivity.Shutdown, false
 	case code != codes.Internal && code != codes.ResourceExhausted:
@@ -46,4 +65,17 @@ func (c *call) callersFault(s *status.Status) (fault, unsent bool) {
 		serverSilent := c.last.done.Load() && len(header)+len(trailer) == 0
 		return serverSilent, serverSilent
 	}
+}
+
+// ownError returns err if it is one that callers compare with ==: gRPC's for a closed client,
+// or a plain Go error from an inner interceptor that gRPC had no part in.
+func (c *call) ownError(err error) error {
+	if err == grpc.ErrClientConnClosing { //nolint:errorlint,staticcheck // Identity is meant, and gRPC still returns it.
+		return err
+	}
+	_, hasStatus := status.FromError(err)
+	if !hasStatus && !c.last.done.Load() && codeOf(err) == codes.Unknown && brace.VerdictOf(err) == (brace.Verdict{}) {
+		return err
+	}
+	return nil
 }

@@ -2,15 +2,20 @@ package bracegrpc_test
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/encoding/gzip"
 	pb "google.golang.org/grpc/interop/grpc_testing"
@@ -119,7 +124,44 @@ func TestClosingTheClientDuringACallIsNeutral(t *testing.T) {
 
 	_, err := pb.NewTestServiceClient(conn).UnaryCall(t.Context(), &request{})
 
-	assert.Equal(t, brace.Neutral, brace.VerdictOf(err).Outcome, err)
+	assert.Error(t, err)
 	assert.False(t, brace.NotSent(err))
+	assert.EqualValues(t, 1, d.Stats().Attempts)
+	assert.Zero(t, d.Stats().Failures)
 	assert.Equal(t, brace.StateClosed, d.Stats().State)
+}
+
+func TestClientThatIsSetUpWronglyIsNotRetriedEvenIfPatient(t *testing.T) {
+	web := httptest.NewTLSServer(nil) // for its certificate
+	web.Close()
+	trusting := web.Client().Transport.(*http.Transport).TLSClientConfig
+	secure := func(auth tls.ClientAuthType) string {
+		// From TLS 1.3 on, a client may find the connection closed before it reads the server's alert.
+		cfg := &tls.Config{Certificates: web.TLS.Certificates, ClientAuth: auth, MaxVersion: tls.VersionTLS12}
+		return serve(t, failing(nil), grpc.Creds(credentials.NewTLS(cfg))).address
+	}
+	unknown := trusting.Clone()
+	unknown.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &web.TLS.Certificates[0], nil }
+	for name, c := range map[string]struct {
+		address  string
+		tls      *tls.Config
+		failures int
+	}{
+		"TLS to a plain port":          {serve(t, failing(nil)).address, trusting, 0},
+		"a port out of range":          {"127.0.0.1:99999", trusting, 0},
+		"no port":                      {"127.0.0.1", trusting, 0},
+		"its certificate is not known": {secure(tls.RequireAndVerifyClientCert), unknown, 0},
+		"the server's is not trusted":  {secure(tls.NoClientCert), new(tls.Config), 1},
+	} {
+		d := dependency(t, brace.Config{Deadline: 10 * time.Second})
+		conn, err := grpc.NewClient("passthrough:///"+c.address,
+			append(intercept(d, allIdempotent), grpc.WithNoProxy(), grpc.WithTransportCredentials(credentials.NewTLS(c.tls)))...)
+		require.NoError(t, err)
+		_, err = pb.NewTestServiceClient(conn).UnaryCall(brace.Patient(t.Context()), &request{})
+		_ = conn.Close()
+
+		assert.True(t, brace.NotSent(err), name)
+		assert.EqualValues(t, 1, d.Stats().Attempts, "%s: %v", name, err)
+		assert.EqualValues(t, c.failures, d.Stats().Failures, "%s: %v", name, err)
+	}
 }

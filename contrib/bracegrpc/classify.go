@@ -32,7 +32,8 @@ func (c *call) classify(ctx context.Context, err error, keyed bool) error {
 	pause, asked, forbidden := requestedPause(s, trailer)
 
 	v := verdictFor(s, asked, c.last.unsent())
-	if fault, unsent := c.callersFault(s); fault {
+	c.failed = failure{own: c.ownError(err)}
+	if fault, unsent := c.callersFault(s); fault || c.failed.own != nil {
 		v = brace.Verdict{Outcome: brace.Neutral, Retry: brace.NotRetryable, NotSent: v.NotSent || unsent}
 	}
 	v.RetryAfter = pause
@@ -51,7 +52,12 @@ func (c *call) classify(ctx context.Context, err error, keyed bool) error {
 	if !v.NotSent && !keyed && !c.declaredIdempotent() {
 		v.Retry = brace.NotRetryable
 	}
-	return brace.Mark(withContextError(ctx, err, s.Code()), v)
+	c.sent = c.sent || !v.NotSent
+	if c.timedOutWaiting(s.Code()) {
+		c.failed.timedOutWaiting, v = true, brace.Verdict{Outcome: brace.Neutral, Retry: brace.NotRetryable, NotSent: true}
+	}
+	c.failed.marked = brace.Mark(withContextError(ctx, err, s.Code()), v)
+	return c.failed.marked
 }
 
 func (c *call) declaredIdempotent() bool {
@@ -60,6 +66,8 @@ func (c *call) declaredIdempotent() bool {
 
 func verdictFor(s *status.Status, askedForPause, unsent bool) brace.Verdict {
 	switch code := s.Code(); {
+	case code == codes.Unavailable && unsent && untrusted(s):
+		return brace.Verdict{Retry: brace.NotRetryable, NotSent: true}
 	case code == codes.Unavailable, code == codes.DeadlineExceeded:
 		return brace.Verdict{Retry: brace.Retryable, NotSent: unsent}
 	case unsent:
@@ -76,6 +84,11 @@ func verdictFor(s *status.Status, askedForPause, unsent bool) brace.Verdict {
 	default:
 		return brace.Verdict{Retry: brace.NotRetryable}
 	}
+}
+
+// untrusted reports whether the server's certificate was turned down for a reason that time does not cure.
+func untrusted(s *status.Status) bool {
+	return strings.Contains(s.Message(), "tls: failed to verify certificate") && !strings.Contains(s.Message(), "expired or is not yet valid")
 }
 
 // aboutSize knows how the gRPC libraries for Go, C and Java word a message that is too large.

@@ -17,9 +17,10 @@ type ClientConfig struct {
 	// Idempotent lists the methods that are safe to run twice, besides those whose
 	// proto sets idempotency_level. Default none.
 	Idempotent []string `json:"idempotent" yaml:"idempotent"`
-	// QuietStreams lists the server streams, such as subscriptions, that may send
-	// not even headers for longer than an attempt's timeout. Their set-up ends when
-	// the request is sent. Default none.
+	// QuietStreams lists server streams whose attempt ends as soon as the request is
+	// sent. Any stream may be silent, but a silence of up to a second is otherwise part
+	// of the attempt, which matters to a breaker's SlowCall or an adaptive timeout.
+	// Default none.
 	QuietStreams []string `json:"quiet_streams" yaml:"quiet_streams"`
 	// SendPriority sends a call's [brace.Priority] as the metadata
 	// x-request-priority, for a server with [UnaryTrustPriority]. The tenant is
@@ -56,6 +57,7 @@ func (c ClientConfig) Validate() error {
 //
 //	Attempt                          Retried                       Breaker
 //	no connection, so never sent     always                        failure
+//	  an untrusted certificate       no                            failure
 //	the caller's own doing           no                            neutral
 //	Unavailable, DeadlineExceeded    if safe                       failure
 //	ResourceExhausted                if safe                       neutral; throttled
@@ -65,11 +67,15 @@ func (c ClientConfig) Validate() error {
 //	  Canceled by the server         if safe and a pause is given  failure
 //	any other code                   no                            success
 //
-// The caller's own doing is cancelling, closing the client, bad metadata or
-// credentials, a request that cannot be encoded or decoded, and a message over
-// a size limit. An attempt counts as never sent only on gRPC's own word, since
-// Unavailable does not prove that nothing ran. A replayed answer is not retried,
-// and neither is an inner interceptor's refusal, which is neutral.
+// The caller's own doing is cancelling, closing the client, a bad address, metadata or
+// credentials, a request that cannot be encoded or decoded, a message over a size
+// limit, and an inner interceptor's refusal or plain Go error. An attempt counts as never
+// sent only on gRPC's own word, since Unavailable does not prove that nothing ran. A
+// replayed answer is not retried.
+//
+// A call with [grpc.WaitForReady], or waitForReady in its service config, waits for a
+// connection before its first attempt. Only its context and p's Deadline bound that
+// wait, and it holds no permit meanwhile.
 //
 // A server gives a pause in the trailer grpc-retry-pushback-ms or a RetryInfo
 // detail, and the longer one counts. A pushback that is negative or unreadable
@@ -92,19 +98,22 @@ func UnaryClientInterceptor(p brace.Policy, cfg ClientConfig) grpc.UnaryClientIn
 		invoker grpc.UnaryInvoker, opts ...grpc.CallOption,
 	) error {
 		ctx, call := c.begin(ctx, cc, method, opts)
-		_, err := brace.Get(ctx, p, func(ctx context.Context) (struct{}, error) {
-			ctx = call.outgoing(ctx)
-			err := invoker(ctx, method, req, reply, cc, call.nextAttempt(nil)...)
-			if err == nil {
-				return struct{}{}, nil
-			}
+		try := func(ctx context.Context) (struct{}, error) {
 			// A server can send a message and then an error, and some codecs merge.
-			if m, ok := reply.(proto.Message); ok && m.ProtoReflect().IsValid() {
+			if m, ok := reply.(proto.Message); ok && reply != req && call.last.mayHaveReplied() && m.ProtoReflect().IsValid() {
 				proto.Reset(m)
 			}
-			return struct{}{}, call.classify(ctx, err, call.sentKey)
+			ctx = call.outgoing(ctx)
+			if err := invoker(ctx, method, req, reply, cc, call.nextAttempt(nil)...); err != nil {
+				return struct{}{}, call.classify(ctx, err, call.sentKey)
+			}
+			return struct{}{}, nil
+		}
+		err := call.whenReady(ctx, p, func(ctx context.Context) error {
+			_, err := brace.Get(ctx, p, try)
+			return err
 		})
-		err = withStatus(call.markForCaller(err))
+		err = call.errorForCaller(ctx, err)
 		call.finish(err)
 		return err
 	}

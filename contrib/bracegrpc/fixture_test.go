@@ -122,20 +122,30 @@ type server struct {
 	dialer  grpc.DialOption
 }
 
-func serve(t testing.TB, svc *service, opts ...grpc.ServerOption) server {
+func serve(t testing.TB, svc pb.TestServiceServer, opts ...grpc.ServerOption) server {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	return server{serveOn(t, listener, svc, opts), listener.Addr().String(), grpc.WithNoProxy()}
 }
 
 // serveInBubble is for tests of time: a real socket would hold synctest's clock still.
-func serveInBubble(t testing.TB, svc *service, opts ...grpc.ServerOption) server {
-	listener := bufconn.Listen(1 << 16)
-	dial := func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }
+func serveInBubble(t testing.TB, svc pb.TestServiceServer, opts ...grpc.ServerOption) server {
+	return serveAfter(t, 0, svc, opts...)
+}
+
+// serveAfter is serveInBubble for a server that refuses connections at first.
+func serveAfter(t testing.TB, delay time.Duration, svc pb.TestServiceServer, opts ...grpc.ServerOption) server {
+	listener, up := bufconn.Listen(1<<16), time.Now().Add(delay)
+	dial := func(ctx context.Context, _ string) (net.Conn, error) {
+		if time.Now().Before(up) {
+			return nil, net.ErrClosed
+		}
+		return listener.DialContext(ctx)
+	}
 	return server{serveOn(t, listener, svc, opts), "memory", grpc.WithContextDialer(dial)}
 }
 
-func serveOn(t testing.TB, listener net.Listener, svc *service, opts []grpc.ServerOption) *grpc.Server {
+func serveOn(t testing.TB, listener net.Listener, svc pb.TestServiceServer, opts []grpc.ServerOption) *grpc.Server {
 	s := grpc.NewServer(append(opts, grpc.WaitForHandlers(true))...)
 	pb.RegisterTestServiceServer(s, svc)
 	go func() { _ = s.Serve(listener) }()

@@ -2,7 +2,6 @@ package bracegrpc_test
 
 import (
 	"context"
-	"net"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -16,7 +15,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
-	"google.golang.org/grpc/test/bufconn"
 
 	pb "google.golang.org/grpc/interop/grpc_testing"
 
@@ -116,29 +114,19 @@ func TestPatientJobsFinishUnderAQuotaAtItsPace(t *testing.T) {
 }
 
 func TestPatientCallWaitsForAServerThatStartsLate(t *testing.T) {
-	for name, option := range map[string]grpc.CallOption{"fail fast": grpc.EmptyCallOption{}, "wait for ready": grpc.WaitForReady(true)} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				svc, listener, ready := failing(nil), bufconn.Listen(1<<16), time.Now().Add(2*time.Minute)
-				late := server{serveOn(t, listener, svc, nil), "memory", grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-					if time.Now().Before(ready) {
-						return nil, net.ErrClosed
-					}
-					return listener.DialContext(ctx)
-				})}
-				d, err := brace.New(brace.Config{Name: "backend", Timeout: time.Second})
-				require.NoError(t, err)
-				client := late.client(t, d, bracegrpc.ClientConfig{}) // a write, since nothing is sent before then
+	synctest.Test(t, func(t *testing.T) {
+		svc, ready := failing(nil), time.Now().Add(2*time.Minute)
+		d, err := brace.New(brace.Config{Name: "backend", Timeout: time.Second})
+		require.NoError(t, err)
+		client := serveAfter(t, 2*time.Minute, svc).client(t, d, bracegrpc.ClientConfig{}) // a write, since nothing is sent before then
 
-				_, err = client.UnaryCall(t.Context(), &request{}, option)
-				require.True(t, brace.NotSent(err), err)
+		_, err = client.UnaryCall(t.Context(), &request{})
+		require.True(t, brace.NotSent(err), err)
 
-				_, err = client.UnaryCall(brace.Patient(t.Context()), &request{}, option)
-				require.NoError(t, err)
-				assert.Equal(t, 1, svc.count())
-				// Most of the delay is gRPC's own backoff between dials.
-				assert.WithinRange(t, time.Now(), ready, ready.Add(3*time.Minute))
-			})
-		})
-	}
+		_, err = client.UnaryCall(brace.Patient(t.Context()), &request{})
+		require.NoError(t, err)
+		assert.Equal(t, 1, svc.count())
+		// Most of the delay is gRPC's own backoff between dials.
+		assert.WithinRange(t, time.Now(), ready, ready.Add(3*time.Minute))
+	})
 }

@@ -34,6 +34,31 @@ func withStatus(err error) error {
 	return &statusError{err, statusOf(err)}
 }
 
+// errorForCaller returns what the caller gets for the policy's error.
+func (c *call) errorForCaller(ctx context.Context, err error) error {
+	if c.failed.own != nil && err == c.failed.marked { //nolint:errorlint // Identity is meant.
+		return c.failed.own
+	}
+	if e, ok := err.(*brace.Error); ok && e.Attempts == 0 && e.Reason == ctx.Err() { //nolint:errorlint // Likewise.
+		return callerLeftError(err)
+	}
+	return withStatus(c.markForCaller(err))
+}
+
+// callerLeftError gives err, which only says that the context has ended, gRPC's own words for that.
+func callerLeftError(err error) error {
+	reason := context.Canceled
+	if !errors.Is(err, reason) {
+		reason = context.DeadlineExceeded
+	}
+	return &wordedError{statusError{err, status.FromContextError(reason)}}
+}
+
+// A wordedError reads as its status does.
+type wordedError struct{ statusError }
+
+func (e *wordedError) Error() string { return e.status.Err().Error() }
+
 // statusOf returns the status inside err, or one for the reason why there is none.
 func statusOf(err error) *status.Status {
 	code := codeOf(err)

@@ -1,18 +1,14 @@
 package bracegrpc
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/brace-go/brace"
 )
@@ -20,14 +16,16 @@ import (
 // StreamClientInterceptor runs the set-up of each stream under p, by the rules
 // of [UnaryClientInterceptor]. It panics if p is nil or cfg is not valid.
 //
-// A server stream is set up when the server's headers or first message arrive,
-// and the call that starts it waits for that: see [ClientConfig.QuietStreams].
-// A client or bidirectional stream is set up once it is open on a connection.
+// A stream opens as soon as it has a connection, and has sent its request if it is a server
+// stream. From then on only the caller's context bounds it, however long it is silent. If
+// the server or the network fails it, that counts in p's Stats and for its breaker; the
+// caller's own deadline does not. It keeps its bulkhead permit until it ends.
 //
-// From then on only the caller's context bounds the stream, and p does not
-// restart it, so no message is ever delivered twice. If the server or the network
-// then fails it, that counts in p's Stats and for its breaker; the caller's own
-// deadline does not. It keeps its bulkhead permit until it ends.
+// A server stream that is safe to repeat is retried until its caller has had a message or
+// asked for the headers, so nothing is delivered twice. Its attempt waits for the headers
+// in the background, for a second or half of its time, whichever is less. A failure after
+// that is counted, and starts another call through p, unless the request has been sent
+// three times.
 //
 // A key is sent, but does not make a stream safe to repeat, since [Idempotency]
 // cannot replay one.
@@ -38,21 +36,23 @@ func StreamClientInterceptor(p brace.Policy, cfg ClientConfig) grpc.StreamClient
 	) (grpc.ClientStream, error) {
 		ctx, call := c.begin(ctx, cc, method, opts)
 		call.streamsRequests = desc.ClientStreams
-		s := &clientStream{
-			call: call, policy: p, ctx: ctx, desc: desc, streamer: streamer,
-			ready: make(chan struct{}), wire: wireStream{cancel: func() {}}, release: func() {},
-		}
+		s := &clientStream{call: call, policy: p, ctx: ctx, desc: desc, streamer: streamer, sent: make(chan struct{})}
+		s.life, s.endLife = context.WithCancel(ctx)
+		s.current = s.newOpening(nil)
 		if desc.ClientStreams {
-			if s.setUp(nil); s.err != nil {
-				return nil, s.err
+			s.started.Store(true)
+			s.current.setUp()
+			close(s.current.ready)
+			if s.current.err != nil {
+				return nil, s.current.err
 			}
 		}
 		return s, nil
 	}
 }
 
-// A clientStream with a single request is set up when that is given to SendMsg,
-// so that every attempt can send it and nothing has to be buffered.
+// A clientStream is a stream as its caller sees it. One with a single request is set up
+// when that is given to SendMsg, so that every attempt can send it.
 type clientStream struct {
 	call     *call
 	policy   brace.Policy
@@ -60,180 +60,93 @@ type clientStream struct {
 	desc     *grpc.StreamDesc
 	streamer grpc.Streamer
 
-	ready      chan struct{} // closed after set-up, which writes the next four
-	wire       wireStream
-	attemptCtx context.Context
-	release    func()
-	err        error // why set-up failed
+	life    context.Context // ends with the stream
+	endLife context.CancelFunc
 
-	ended   sync.Once
-	failure error // why it ended, or nil; written under ended
+	started atomic.Bool
+	sent    chan struct{} // closed once the single request has gone
+
+	// These belong to the latest opening.
+	request any
+	sends   int
+	key     string
+
+	mu        sync.Mutex
+	current   *opening
+	onWire    grpc.ClientStream // the last that the request went on
+	committed bool              // The caller has had something from current, so no other may follow.
 }
 
-// A wireStream is one attempt's stream.
-type wireStream struct {
-	grpc.ClientStream
-	cancel   context.CancelFunc
-	finished context.Context // done when gRPC has finished the stream; the cause says how
+func (s *clientStream) latest() *opening {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.current
 }
 
-var errSetUpPanicked = status.Error(codes.Internal, "bracegrpc: the stream's set-up panicked")
-
-func (s *clientStream) setUp(request any) {
-	s.err = errSetUpPanicked // stands if Open does not return
-	defer func() {
-		if s.err != nil {
-			s.end(s.err)
-		} else {
-			context.AfterFunc(s.wire.finished, func() { s.end(context.Cause(s.wire.finished)) })
-		}
-		close(s.ready)
-	}()
-	attemptCtx, release, err := brace.Open(s.ctx, s.policy, func(ctx context.Context) (context.Context, error) {
-		s.wire.cancel() // the previous attempt's
-		if err := s.attempt(ctx, request); err != nil {
-			s.wire.cancel()
-			return nil, s.call.classify(ctx, err, false)
-		}
-		brace.Outlast(ctx, s.wire.finished)
-		return ctx, nil
-	})
-	s.attemptCtx, s.release, s.err = attemptCtx, release, withStatus(err)
+// commit keeps the stream to o, and reports false if another has taken its place.
+func (s *clientStream) commit(o *opening) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.committed = s.committed || s.current == o
+	return s.current == o
 }
 
-// attempt opens s.wire, which the attempt's context can end only until it is set up.
-func (s *clientStream) attempt(ctx context.Context, request any) error {
-	ctx = s.call.outgoing(ctx)
-	lasting, cancel := context.WithCancel(s.ctx)
-	finished, finish := context.WithCancelCause(context.Background())
-	s.wire = wireStream{cancel: cancel, finished: finished}
-	opts := s.call.nextAttempt(func(err error) { finish(cmp.Or(err, io.EOF)) })
-
-	detach := context.AfterFunc(ctx, cancel)
-	stream, err := s.streamer(withValues{lasting, context.WithoutCancel(ctx)}, s.desc, s.call.conn, s.call.method, opts...)
-	if err == nil && !s.desc.ClientStreams {
-		err = s.ask(stream, request)
-	}
-	s.wire.ClientStream = stream
-	if !detach() && (err == nil || status.Code(err) == codes.Canceled) {
-		return cutShort(ctx.Err(), stream != nil && !s.desc.ClientStreams)
-	}
-	return err
-}
-
-func cutShort(why error, awaitingHeaders bool) error {
-	message := why.Error() + " before the stream was set up"
-	if awaitingHeaders && errors.Is(why, context.DeadlineExceeded) {
-		message += "; if its server may be silent for that long, list it in ClientConfig.QuietStreams"
-	}
-	return status.Error(codeOf(why), message)
-}
-
-// ask sends the request, and waits for the server to accept it.
-func (s *clientStream) ask(stream grpc.ClientStream, request any) error {
-	if request != nil {
-		if err := stream.SendMsg(request); err != nil && !errors.Is(err, io.EOF) {
-			return err
-		}
-	}
-	if err := stream.CloseSend(); err != nil || s.call.quiet.has(s.call.method) {
-		return err
-	}
-	if header, err := stream.Header(); header != nil || err != nil {
-		return err
-	}
-	// Without headers there can be no message, only a status.
-	if err := stream.RecvMsg(new(emptypb.Empty)); !errors.Is(err, io.EOF) {
-		return err
-	}
-	return nil
-}
-
-// end reports how the stream ended, and frees what it holds. nil and io.EOF are
-// a clean end.
-func (s *clientStream) end(err error) {
-	s.ended.Do(func() {
-		switch {
-		case s.err != nil:
-			s.failure = s.err // the policy has seen it
-		case err != nil && !errors.Is(err, io.EOF):
-			if s.failure = s.mark(err); !callerLeft(s.ctx) {
-				brace.FailResult(s.attemptCtx, s.failure)
-			}
-		}
-		s.wire.cancel()
-		s.release()
-		s.call.finish(s.failure)
-	})
-}
-
-// mark classifies an error that came after set-up.
-func (s *clientStream) mark(err error) error { return withStatus(s.call.classify(s.ctx, err, false)) }
-
-// callerLeft reports whether ctx has ended. The server was sent its deadline,
-// and may act on that just before our own timer does.
-func callerLeft(ctx context.Context) bool {
-	deadline, ok := ctx.Deadline()
-	return ctx.Err() != nil || ok && time.Until(deadline) <= time.Millisecond
-}
-
-func (s *clientStream) isReady() bool {
+// start returns once the request has gone, or with the reason why it has not.
+func (s *clientStream) start(request any) error {
+	s.request = request
+	o := s.latest()
+	go o.setUpInBackground()
 	select {
-	case <-s.ready:
-		return true
-	default:
-		return false
+	case <-s.sent:
+	case <-o.ready:
 	}
-}
-
-// await lets a receiver start before another goroutine has sent the request.
-func (s *clientStream) await() error {
-	select {
-	case <-s.ready:
-	case <-s.ctx.Done():
+	if isClosed(s.sent) {
+		return nil // As in plain gRPC, a server's error is left for RecvMsg.
 	}
-	if !s.isReady() {
-		return withStatus(s.ctx.Err())
-	}
-	return s.err
+	return o.await()
 }
 
 func (s *clientStream) SendMsg(m any) error {
-	if !s.isReady() {
-		// As in plain gRPC, a server's error is left for RecvMsg.
-		if s.setUp(m); !brace.NotSent(s.err) {
-			return nil
-		}
+	if !s.started.Swap(true) {
+		return s.start(m)
 	}
-	if s.err != nil {
-		return s.err
+	o := s.latest()
+	if err := o.await(); err != nil {
+		return err
 	}
-	return s.wire.SendMsg(m)
+	return o.wire.SendMsg(m)
 }
 
 func (s *clientStream) CloseSend() error {
-	if !s.isReady() {
-		s.setUp(nil)
+	if s.desc.ClientStreams {
+		return s.latest().wire.CloseSend()
 	}
-	if s.err == nil {
-		return s.wire.CloseSend()
+	if !s.started.Swap(true) {
+		_ = s.start(nil) // RecvMsg has the error.
 	}
 	return nil
 }
 
 func (s *clientStream) RecvMsg(m any) error {
-	if err := s.await(); err != nil {
+	o := s.latest()
+	if err := o.await(); err != nil {
 		return err
 	}
-	err := s.wire.RecvMsg(m)
+	err := o.wire.receive(m)
+	if err == nil && !s.commit(o) {
+		return s.RecvMsg(m)
+	}
 	if err != nil || !s.desc.ServerStreams {
-		s.end(err)
+		o.end(err)
 	}
 	if err == nil || errors.Is(err, io.EOF) {
 		return err
 	}
+	if s.latest() != o {
+		return s.RecvMsg(m)
+	}
 	// The mark is for a retry or guard around the whole stream.
-	marked := s.failure
+	marked := o.failure
 	if !errors.Is(marked, err) { // an inner interceptor has changed it
 		marked = s.mark(err)
 	}
@@ -241,29 +154,58 @@ func (s *clientStream) RecvMsg(m any) error {
 	return marked
 }
 
+// mark classifies an error that came after set-up.
+func (s *clientStream) mark(err error) error {
+	return s.call.errorForCaller(s.ctx, s.call.classify(s.ctx, err, false))
+}
+
 func (s *clientStream) Header() (metadata.MD, error) {
-	if s.await() == nil {
-		return s.wire.Header()
+	o := s.latest()
+	if o.await() != nil {
+		return nil, nil // RecvMsg has the error, as in plain gRPC
 	}
-	return nil, nil // RecvMsg has the error, as in plain gRPC
+	if err := o.wire.endedEarly(); err != nil {
+		o.end(err)
+	}
+	if !s.commit(o) {
+		return s.Header()
+	}
+	return o.wire.Header()
 }
 
 func (s *clientStream) Trailer() metadata.MD {
-	if !s.isReady() {
+	o := s.latest()
+	if !isClosed(o.ready) {
 		return nil
 	}
-	if s.err == nil {
-		return s.wire.Trailer()
+	if o.err == nil {
+		return o.wire.Trailer()
 	}
 	_, trailer, _ := s.call.last.received()
 	return trailer
 }
 
 func (s *clientStream) Context() context.Context {
-	if s.isReady() && s.err == nil {
-		return s.wire.Context()
+	s.mu.Lock()
+	o, onWire := s.current, s.onWire
+	s.mu.Unlock()
+	switch {
+	case s.desc.ClientStreams:
+		return o.wire.Context()
+	case onWire == nil:
+		return s.life
+	default:
+		return withValues{s.life, context.WithoutCancel(onWire.Context())} // It must outlast an attempt that fails.
 	}
-	return s.ctx
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }
 
 // withValues has the lifetime of one context and the values of another.

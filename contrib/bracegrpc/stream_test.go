@@ -84,13 +84,6 @@ func TestStreamIsRetriedBeforeItsFirstMessage(t *testing.T) {
 	assert.Equal(t, []error{nil}, finishes)
 }
 
-func TestHeadersCommitAStream(t *testing.T) {
-	svc := &service{stream: func(s serverStream, _ int) error { return errors.Join(s.SendHeader(nil), errUnavailable) }}
-	_, err := download(t.Context(), serve(t, svc).client(t, dependency(t, brace.Config{}), allIdempotent))
-	assert.Equal(t, codes.Unavailable, status.Code(err))
-	assert.Equal(t, 1, svc.count())
-}
-
 func TestUndeclaredStreamIsNotRepeatedEvenWithAKey(t *testing.T) {
 	svc := &service{stream: func(s serverStream, _ int) error {
 		s.SetTrailer(metadata.Pairs("why", "busy"))
@@ -107,7 +100,7 @@ func TestUndeclaredStreamIsNotRepeatedEvenWithAKey(t *testing.T) {
 	header, err := s.Header()
 	assert.NoError(t, err)
 	assert.Empty(t, header)
-	assert.NoError(t, s.Context().Err())
+	assert.Error(t, s.Context().Err(), "as in plain gRPC, it ends with the stream")
 }
 
 func TestStreamWithNoConnectionIsRetried(t *testing.T) {
@@ -125,10 +118,7 @@ func TestStreamWithNoConnectionIsRetried(t *testing.T) {
 
 func TestTimeoutBoundsOnlyAStreamsSetUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		svc := &service{stream: func(s serverStream, run int) error {
-			if run == 1 {
-				return hang(s, run)
-			}
+		svc := &service{stream: func(s serverStream, _ int) error {
 			for n := range byte(60) {
 				if err := send(s, n); err != nil {
 					return err
@@ -138,8 +128,16 @@ func TestTimeoutBoundsOnlyAStreamsSetUp(t *testing.T) {
 			return nil
 		}}
 		d := dependency(t, brace.Config{Timeout: time.Second, Deadline: 5 * time.Second})
+		stallOnce := grpc.WithChainStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string,
+			streamer grpc.Streamer, opts ...grpc.CallOption,
+		) (grpc.ClientStream, error) {
+			if brace.Attempt(ctx) == 1 {
+				<-ctx.Done()
+			}
+			return streamer(ctx, desc, cc, method, opts...)
+		})
 		start := time.Now()
-		got, err := download(t.Context(), serveInBubble(t, svc).client(t, d, allIdempotent))
+		got, err := download(t.Context(), serveInBubble(t, svc).client(t, d, allIdempotent, stallOnce))
 
 		require.NoError(t, err)
 		assert.Len(t, got, 60)
@@ -162,25 +160,6 @@ func TestCallersDeadlineBoundsTheWholeStream(t *testing.T) {
 
 		assert.Equal(t, codes.DeadlineExceeded, status.Code(err))
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
-	})
-}
-
-func TestSilentStreamMustBeListedAsQuiet(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := serveInBubble(t, &service{stream: func(s serverStream, _ int) error {
-			time.Sleep(time.Hour)
-			return send(s, 1)
-		}})
-		timeout := brace.NewTimeout(time.Second)
-
-		_, err := download(t.Context(), s.client(t, timeout, bracegrpc.ClientConfig{}))
-		assert.ErrorIs(t, err, brace.ErrTimeout)
-		assert.Equal(t, codes.DeadlineExceeded, status.Code(err))
-		assert.ErrorContains(t, err, "QuietStreams")
-
-		got, err := download(t.Context(), s.client(t, timeout, bracegrpc.ClientConfig{QuietStreams: []string{"*"}}))
-		assert.NoError(t, err)
-		assert.Equal(t, []byte{1}, got)
 	})
 }
 
