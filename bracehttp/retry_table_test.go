@@ -242,6 +242,11 @@ func TestBadCertificateIsNotRetried(t *testing.T) {
 			assert.True(t, brace.NotSent(got.err))
 		})
 		t.run("the client's", func(t *wire) {
+			s := t.serveTLS(&tls.Config{ClientAuth: tls.RequireAndVerifyClientCert, MaxVersion: tls.VersionTLS12})
+			t.base.TLSClientConfig.Certificates = s.TLS.Certificates
+			t.checkRow(s.URL, never, brace.Neutral)
+		})
+		t.run("a handshake that fails with no reason given", func(t *wire) {
 			s := t.serveTLS(&tls.Config{ClientAuth: tls.RequireAnyClientCert, MaxVersion: tls.VersionTLS12})
 			t.checkRow(s.URL, never, brace.Failure)
 		})
@@ -250,7 +255,7 @@ func TestBadCertificateIsNotRetried(t *testing.T) {
 
 func TestHTTPSToAPlainServerSaysSo(test *testing.T) {
 	t := newWire(test, 1)
-	got := t.checkRow(strings.Replace(t.serve(answer(200)).URL, "http", "https", 1), never, brace.Failure)
+	got := t.checkRow(strings.Replace(t.serve(answer(200)).URL, "http", "https", 1), never, brace.Neutral)
 	assert.ErrorIs(t, got.err, http.ErrSchemeMismatch)
 }
 

@@ -114,7 +114,8 @@ func isCauseOf(ctx context.Context, err error) bool {
 // since another Base may not call the trace.
 func (a *attempt) malformed(err error, conns connHistory) bool {
 	ownURL := a.out.URL == a.req.URL // Otherwise another endpoint may do.
-	if neterr.Misuse(err) || (ownURL && neterr.BadPort(err)) {
+	unsuited := neterr.Unsuited(err) || errors.Is(err, http.ErrSchemeMismatch)
+	if neterr.Misuse(err) || (ownURL && unsuited) {
 		return true
 	}
 	_, standard := a.cfg.Base.(*http.Transport)

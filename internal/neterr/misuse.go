@@ -1,6 +1,9 @@
 package neterr
 
-import "net"
+import (
+	"crypto/tls"
+	"net"
+)
 
 // misuses are how net/http and crypto/tls begin to say that a request cannot be sent as it
 // is, or that a client cannot work as it is set up.
@@ -28,8 +31,21 @@ func Misuse(err error) bool {
 	return causeText(err, func(text string) bool { return hasPrefix(text, misuses...) })
 }
 
-// BadPort reports whether err says that an address has a port which cannot exist.
-func BadPort(err error) bool {
-	address, ok := as[*net.AddrError](err)
-	return ok && address.Err == "invalid port"
+// rejections are the TLS alerts with which a server turns down a client's certificate.
+var rejections = []tls.AlertError{
+	42,  // bad_certificate
+	44,  // certificate_revoked
+	45,  // certificate_expired
+	48,  // unknown_ca
+	116, // certificate_required
+}
+
+// Unsuited reports whether err says that the client is not set up for the address that it
+// tried: the port cannot exist, or the client's certificate will not do.
+func Unsuited(err error) bool {
+	if address, ok := as[*net.AddrError](err); ok {
+		return address.Err == "invalid port"
+	}
+	op, ok := as[*net.OpError](err)
+	return ok && op.Op == "remote error" && isAlert(op.Err, rejections)
 }

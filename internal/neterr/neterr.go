@@ -27,7 +27,7 @@ func Futile(err error) bool {
 	if op, ok := as[*net.OpError](err); ok && op.Op == "proxyconnect" {
 		return Futile(op.Err)
 	} else if ok && (op.Op == "remote error" || op.Op == "local error") {
-		return !isPassingAlert(op.Err)
+		return !isAlert(op.Err, passingAlerts)
 	}
 	if record, ok := as[tls.RecordHeaderError](err); ok {
 		return record.Conn != nil // it is set only if the very first record was not TLS
@@ -56,9 +56,9 @@ var passingAlerts = []tls.AlertError{
 	90, // user_canceled
 }
 
-// isPassingAlert compares text, since over TCP crypto/tls uses a private twin of AlertError.
-func isPassingAlert(alert error) bool {
-	return alert != nil && slices.ContainsFunc(passingAlerts, func(a tls.AlertError) bool { return a.Error() == alert.Error() })
+// isAlert compares text, since over TCP crypto/tls uses a private twin of AlertError.
+func isAlert(alert error, among []tls.AlertError) bool {
+	return alert != nil && slices.ContainsFunc(among, func(a tls.AlertError) bool { return a.Error() == alert.Error() })
 }
 
 // Transient reports whether err is a timeout, or a connection or HTTP/2 stream
