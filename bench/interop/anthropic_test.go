@@ -69,7 +69,7 @@ func apiError(status int, headers ...string) http.HandlerFunc {
 }
 
 // The SDK repeats a POST that has no key, even if it may have run. brace does
-// that only if the server says so, or the caller gives a key.
+// that only if the server says so, or the caller gives a key or marks it Idempotent.
 func TestTheTransportRetriesWhatTheAnthropicSDKWouldWhenThatIsSafe(t *testing.T) {
 	const once, twice = 1, 2
 	for name, c := range map[string]struct {
@@ -108,6 +108,9 @@ func TestTheTransportRetriesWhatTheAnthropicSDKWouldWhenThatIsSafe(t *testing.T)
 			assert.Equal(t, c.sdk, requests(t.Context()), "the SDK alone")
 			assert.Equal(t, c.unkeyed, requests(t.Context(), through(t, quickDependency(t))...), "with no key")
 			assert.Equal(t, c.keyed, requests(keyed, through(t, quickDependency(t))...), "with a key")
+			if name != "409" { // Without a key, that is an answer.
+				assert.Equal(t, c.sdk, requests(brace.Idempotent(t.Context()), through(t, quickDependency(t))...), "Idempotent")
+			}
 		})
 	}
 }
