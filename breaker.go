@@ -47,12 +47,21 @@ func (b *Breaker) update(s *breakerSettings) {
 }
 
 // State returns where the breaker stands now.
-func (b *Breaker) State() State { return State(b.machine.Status().State) }
+// One that is Disabled is closed, unless it is forced.
+func (b *Breaker) State() State { return State(b.shown(b.machine.Status()).State) }
+
+// shown hides the state in which a breaker was disabled, which no call could end.
+func (b *Breaker) shown(s circuit.Status) circuit.Status {
+	if b.settings.Load().Disabled && !s.Forced {
+		return circuit.Status{}
+	}
+	return s
+}
 
 // Reason says why the breaker last opened, or that it is forced: outage,
 // failure_rate, consecutive_failures, failure_count, slow_calls, probe_failed,
 // fleet or forced. It is empty for a breaker that is closed and not forced.
-func (b *Breaker) Reason() string { return b.machine.Status().Reason }
+func (b *Breaker) Reason() string { return b.shown(b.machine.Status()).Reason }
 
 // ForceOpen refuses every call until [Breaker.Reset] or [Breaker.ForceClosed].
 // Like them, it acts on this breaker alone, whatever its [Fleet] decides. A

@@ -91,8 +91,9 @@ func describe(l layer, s *Stats) {
 			s.BudgetLeft = settings.Budget.Left()
 		}
 	case *Breaker:
-		status := l.machine.Status()
+		status := l.shown(l.machine.Status())
 		s.State, s.Forced, s.FleetLost = State(status.State), status.Forced, l.machine.FleetErr() != nil
+		s.BreakerOff = !l.settings.Load().Enforcing
 		s.Waiting += l.patient.Len()
 	case *RateLimit:
 		status := l.status()

@@ -101,7 +101,7 @@ type Member struct {
 func (g *Group) Members() iter.Seq[Member] {
 	return func(yield func(Member) bool) {
 		for _, m := range g.all() {
-			s := m.breaker.machine.Peek()
+			s := m.breaker.shown(m.breaker.machine.Peek())
 			if !yield(Member{m.reporter.member, State(s.State), s.Forced, s.Reason}) {
 				return
 			}
@@ -120,7 +120,7 @@ func (g *Group) Stats() Stats {
 	s := g.ledger.stats()
 	s.Bulkhead = g.overall.Usage()
 	for _, m := range g.all() {
-		status := m.breaker.machine.Peek()
+		status := m.breaker.shown(m.breaker.machine.Peek())
 		s.Members++
 		s.Forced = s.Forced || status.Forced
 		if State(status.State) != StateClosed {

@@ -21,6 +21,7 @@ type Stats struct {
 
 	State         State         `json:"state"`          // the breaker's; closed if there is none
 	Forced        bool          `json:"forced"`         // an operator set State, or that of a group's member
+	BreakerOff    bool          `json:"breaker_off"`    // the breaker is Disabled or ObserveOnly, so it refuses nothing in any State
 	FleetLost     bool          `json:"fleet_lost"`     // the breaker cannot reach its fleet
 	BudgetLeft    int           `json:"budget_left"`    // -1 if no budget limits retries
 	Timeout       time.Duration `json:"timeout"`        // of the next attempt; 0 if there is none
