@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/brace-go/brace/internal/lru"
+	"github.com/brace-go/brace/internal/pace"
 	"github.com/brace-go/brace/internal/validate"
 )
 
@@ -115,23 +116,50 @@ func (g *Group) all() []*member {
 	return g.members.Values()
 }
 
-// Stats returns the counts over all keys.
+// Stats returns the counts over all keys, and the state of the members that are worst off.
 func (g *Group) Stats() Stats {
 	s := g.ledger.stats()
 	s.Bulkhead = g.overall.Usage()
-	for _, m := range g.all() {
+	members := g.all()
+	if len(members) == 0 {
+		g.mu.Lock()
+		cfg := &g.cfg.Member
+		g.mu.Unlock()
+		s.addMember(newStandard(&reporter{ledger: g.ledger}, cfg, nil)) // It shows what the first will start with.
+	}
+	for _, m := range members {
 		status := m.breaker.shown(m.breaker.machine.Peek())
 		s.Members++
 		s.Forced = s.Forced || status.Forced
 		if State(status.State) != StateClosed {
 			s.OpenMembers++
 		}
-		s.Waiting += m.breaker.patient.Len() + m.standard.retry.patient.unpaid.Len() + m.standard.quotas.status().Waiting
+		s.addMember(m.Dependency)
 	}
 	if s.Members > 0 && s.OpenMembers == s.Members {
 		s.State = StateOpen
 	}
 	return s
+}
+
+// addMember takes in a member's limits. It does not read the breaker's state, which can cause an event.
+func (s *Stats) addMember(d *Dependency) {
+	own := Stats{BudgetLeft: -1}
+	describe(&d.standard.retry, &own)
+	for _, step := range *d.standard.attemptSteps.Load() {
+		switch step.layer.(type) {
+		case *RateLimit, *Timeout:
+			describe(step.layer, &own)
+		}
+	}
+	s.BreakerOff = !d.breaker.settings.Load().Enforcing
+	s.Waiting += own.Waiting + d.breaker.patient.Len()
+	s.Timeout = max(s.Timeout, own.Timeout)
+	s.Pace = pace.Slower(s.Pace, own.Pace)
+	s.PausedFor = max(s.PausedFor, own.PausedFor)
+	if own.BudgetLeft >= 0 && (s.BudgetLeft < 0 || own.BudgetLeft < s.BudgetLeft) {
+		s.BudgetLeft = own.BudgetLeft
+	}
 }
 
 // Update is [Dependency.Update] for the group and all its members. If MaxMembers

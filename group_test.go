@@ -34,7 +34,7 @@ func TestADeadMemberLeavesTheOthersAlone(t *testing.T) {
 		log.of(brace.EventStateChange))
 	assert.Equal(t, brace.Stats{
 		Name: "webhooks", Calls: 3, Failures: 1, Attempts: 2, Refusals: 1, StateChanges: 1,
-		BudgetLeft: -1, Bulkhead: brace.Usage{Limit: 10_000}, Members: 2, OpenMembers: 1,
+		BudgetLeft: -1, Timeout: 5 * time.Second, Bulkhead: brace.Usage{Limit: 10_000}, Members: 2, OpenMembers: 1,
 	}, g.Stats())
 }
 
@@ -80,4 +80,23 @@ func TestAGroupNeverForgetsAPermitInUse(t *testing.T) {
 
 	releaseB()
 	assert.NoError(t, g.For("c").Do(t.Context(), succeed))
+}
+
+func TestAGroupShowsTheLimitsOfItsWorstMembers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := brace.NewGroup(brace.GroupConfig{Member: brace.Config{
+			Name: "tenants", Timeout: 1250 * ms, RateLimit: brace.RateLimitConfig{PerSecond: 50},
+		}})
+		assert.Equal(t, brace.Stats{
+			Name: "tenants", Timeout: 1250 * ms, Pace: 50, BudgetLeft: 10, Bulkhead: brace.Usage{Limit: 10_000},
+		}, g.Stats(), "before it has a member")
+
+		repeat(t.Context(), 100, g.For("well"), succeed)
+		repeat(t.Context(), 20, g.For("spent"), taking(50*ms, brace.Throttled(errBoom, 10*time.Minute)))
+		repeat(t.Context(), 9, g.For("dead"), fail)
+		got := g.Stats()
+		assert.Zero(t, got.BudgetLeft)
+		assert.InDelta(t, 10*time.Minute, got.PausedFor, float64(5*time.Second))
+		assert.Equal(t, 1250*ms, got.Timeout)
+	})
 }

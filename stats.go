@@ -31,8 +31,9 @@ type Stats struct {
 	Bulkhead      Usage         `json:"bulkhead"`       // the fixed cap; for a Group, the overall one
 	AdaptiveLimit Usage         `json:"adaptive_limit"` // the adaptive limit
 
-	// A Group has these in place of BudgetLeft, Timeout, Pace and AdaptiveLimit. Its State
-	// is open if it has members and none of them is closed.
+	// A Group has these in place of AdaptiveLimit. Its State is open if it has members and
+	// none of them is closed. Of its members it shows the least BudgetLeft, the slowest Pace,
+	// and the longest Timeout and PausedFor.
 	Members     int `json:"members"`
 	OpenMembers int `json:"open_members"` // whose breaker is not closed
 }
