@@ -31,7 +31,7 @@ const (
 	EventHedgeWithheld                     // a hedge was due, but not sent, for Reason
 	EventFleetLost                         // the breaker cannot reach its fleet, and carries on alone: Err
 	EventFleetRejoined                     // it can again
-	EventLateFailure                       // the result of a call failed after it was returned: Reason, Err
+	EventLateFailure                       // the result of a call failed after it was returned: Endpoint, Reason, Err
 	EventEndpointEjected                   // an endpoint gets only probes from now on: Endpoint
 	EventEndpointRestored                  // it is back in service: Endpoint
 	EventThrottled                         // Attempt was throttled, and asked for a pause of Duration, if any: Priority, Err

@@ -105,3 +105,17 @@ func TestAnObserverMayUseTheDependency(t *testing.T) {
 		assert.Equal(t, []brace.State{brace.StateOpen}, states)
 	})
 }
+
+func TestALateFailureNamesItsEndpoint(t *testing.T) {
+	var log eventLog
+	d := newDependency(t, brace.Config{Endpoints: []string{"a:80"}, Observers: log.observers()})
+	attempt, release, err := brace.Open(t.Context(), d, func(ctx context.Context) (context.Context, error) {
+		brace.Endpoint(ctx)
+		return ctx, nil
+	})
+	require.NoError(t, err)
+	brace.FailResult(attempt, errBoom)
+	release()
+	assert.Equal(t, []brace.Event{{Kind: brace.EventLateFailure, Dependency: "payments", Endpoint: "a:80", Reason: "error", Err: errBoom}},
+		log.of(brace.EventLateFailure))
+}

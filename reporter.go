@@ -17,13 +17,14 @@ type ledger struct {
 	events     [eventKinds]atomic.Uint64
 	failures   atomic.Uint64
 	saved      atomic.Uint64
+	silence    silence
 
 	mu               sync.Mutex
 	ofConfig, others []Observer
 }
 
 func newLedger(dependency string, observers []Observer) *ledger {
-	l := &ledger{dependency: dependency}
+	l := &ledger{dependency: dependency, silence: silence{born: time.Now()}}
 	l.setObservers(observers)
 	return l
 }
@@ -74,7 +75,41 @@ func (l *ledger) stats() Stats {
 		Hedges:          l.events[EventHedge].Load(),
 		Saved:           l.saved.Load(),
 		BudgetLeft:      -1,
+		SilentFor:       l.silence.length(),
 	}
+}
+
+// A silence is a time in which attempts run and none ends. No event can tell of one.
+// Its start is stored before running changes, so that a reader never sees an old one.
+type silence struct {
+	born    time.Time
+	running atomic.Int64
+	since   atomic.Int64 // from born
+}
+
+// time runs attempt, and returns how long it took.
+func (s *silence) time(attempt func()) (took time.Duration) {
+	start := time.Since(s.born)
+	if s.running.Load() == 0 {
+		s.since.Store(int64(start))
+	}
+	s.running.Add(1)
+	defer func() {
+		end := time.Since(s.born)
+		s.since.Store(int64(end))
+		s.running.Add(-1)
+		took = end - start
+	}()
+	attempt()
+	return
+}
+
+func (s *silence) length() time.Duration {
+	if s.running.Load() == 0 {
+		return 0
+	}
+	since := time.Duration(s.since.Load())
+	return time.Since(s.born) - since
 }
 
 // A reporter is a chain's way to its ledger. A nil one reports nothing.
@@ -112,9 +147,9 @@ func (r *reporter) start() time.Time {
 }
 
 // end reports a call or an attempt.
-func (r *reporter) end(ctx context.Context, kind EventKind, start time.Time, c *call) {
+func (r *reporter) end(ctx context.Context, kind EventKind, took time.Duration, c *call) {
 	res := &c.result
-	e := Event{Kind: kind, Duration: time.Since(start), Priority: c.caller.priority, Outcome: res.outcome(), Reason: label(res.err), Err: res.err}
+	e := Event{Kind: kind, Duration: took, Priority: c.caller.priority, Outcome: res.outcome(), Reason: label(res.err), Err: res.err}
 	if kind == EventAttempt {
 		e.Attempt = c.retries + 1
 		if c.endpoint != nil {
@@ -134,7 +169,11 @@ func (r *reporter) ResultEnded(ctx context.Context, err error) {
 	if errors.Is(err, ErrTimeout) {
 		r.emit(ctx, Event{Kind: EventTimeout, Attempt: Attempt(ctx), Err: err})
 	}
-	r.emit(ctx, Event{Kind: EventLateFailure, Reason: label(err), Err: err})
+	e := Event{Kind: EventLateFailure, Reason: label(err), Err: err}
+	if chosen := scopeOf(ctx).running.endpoint; chosen != nil && chosen.reporter == r {
+		e.Endpoint = chosen.address()
+	}
+	r.emit(ctx, e)
 }
 
 // callEdge is a dependency's outermost layer.
@@ -156,7 +195,7 @@ func (callEdge) run(ctx context.Context, c *call) *result {
 	if start.IsZero() {
 		to.events[EventCall].Add(1)
 	} else {
-		to.end(ctx, EventCall, start, c)
+		to.end(ctx, EventCall, time.Since(start), c)
 	}
 	return r
 }
@@ -171,24 +210,31 @@ func (a *attemptEdge) run(ctx context.Context, c *call) *result {
 		return c.refuse(ctx, &Error{Reason: err}) // It is no attempt.
 	}
 	to, outer := c.reporter, c.classify
-	start := to.start()
 	c.classifyFirst(a.classify)
+	if to.observers.Load() != nil {
+		return a.runObserved(ctx, c, outer)
+	}
 	r := c.nextPast(ctx, a, false)
 	c.classify = outer
-	switch {
-	case r.raced:
-		return r
-	case start.IsZero():
+	if !r.raced {
 		to.events[EventAttempt].Add(1)
-	default:
-		to.end(ctx, EventAttempt, start, c)
-	}
-	if r.Throttled {
-		to.throttled(ctx, c)
+		if r.Throttled {
+			to.events[EventThrottled].Add(1)
+		}
 	}
 	return r
 }
 
-func (r *reporter) throttled(ctx context.Context, c *call) {
-	r.emit(ctx, Event{Kind: EventThrottled, Attempt: c.retries + 1, Duration: c.result.RetryAfter, Priority: c.caller.priority, Err: c.result.err})
+// runObserved is the rest of run while someone listens. It gives the call outer back.
+func (a *attemptEdge) runObserved(ctx context.Context, c *call, outer func(error) error) (r *result) {
+	to := c.reporter
+	took := to.silence.time(func() { r = c.nextPast(ctx, a, false) })
+	c.classify = outer
+	if !r.raced {
+		to.end(ctx, EventAttempt, took, c)
+		if r.Throttled {
+			to.emit(ctx, Event{Kind: EventThrottled, Attempt: c.retries + 1, Duration: r.RetryAfter, Priority: c.caller.priority, Err: r.err})
+		}
+	}
+	return r
 }

@@ -27,6 +27,7 @@ type Stats struct {
 	Timeout       time.Duration `json:"timeout"`        // of the next attempt; 0 if there is none
 	Pace          float64       `json:"pace"`           // attempts a second that a known or learned quota allows, for the slowest; 0 if there is none
 	PausedFor     time.Duration `json:"paused_for"`     // what is left of the longest pause that holds a quota's calls back
+	SilentFor     time.Duration `json:"silent_for"`     // how long attempts have been running with none ending; 0 unless there is an Observer
 	Waiting       int           `json:"waiting"`        // calls that wait for the pace, or patiently for the breaker or the budget
 	Bulkhead      Usage         `json:"bulkhead"`       // the fixed cap; for a Group, the overall one
 	AdaptiveLimit Usage         `json:"adaptive_limit"` // the adaptive limit

@@ -3,6 +3,8 @@ package brace_test
 import (
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -31,4 +33,26 @@ func TestABreakerThatWasDisabledWhileOpenShowsAsClosed(t *testing.T) {
 	assert.True(t, d.Stats().BreakerOff)
 	assert.Equal(t, []brace.Member{{Key: "a"}}, slices.Collect(g.Members()))
 	assert.Zero(t, g.Stats().OpenMembers)
+}
+
+func TestStatsSayHowLongNoAttemptHasEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDependency(t, brace.Config{DisableTimeout: true, Observers: new(eventLog).observers()})
+		assert.Panics(t, func() { _ = d.Do(t.Context(), explode) })
+		time.Sleep(time.Hour)
+		assert.Zero(t, d.Stats().SilentFor)
+
+		first := inFlight(t.Context(), d)
+		time.Sleep(time.Minute)
+		second := inFlight(t.Context(), d)
+		assert.Equal(t, time.Minute, d.Stats().SilentFor)
+
+		require.NoError(t, first(nil))
+		time.Sleep(time.Second)
+		assert.Equal(t, time.Second, d.Stats().SilentFor)
+
+		require.NoError(t, second(nil))
+		time.Sleep(time.Second)
+		assert.Zero(t, d.Stats().SilentFor)
+	})
 }
