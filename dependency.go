@@ -132,7 +132,8 @@ func (d *Dependency) Breaker() *Breaker { return d.breaker }
 // no file can set, such as Observers, Classify and Retry.Budget, stay as they are
 // if cfg leaves them out. Name and Breaker.Fleet cannot change. A dependency that
 // [Observe] made has no settings to update.
-func (d *Dependency) Update(cfg Config) error {
+func (d *Dependency) Update(cfg Config) (err error) {
+	defer func() { d.reporter.updated(err, reasonInvalid) }() // It runs once the lock is free.
 	updates.Lock()
 	defer updates.Unlock()
 	apply, err := d.prepare(cfg)

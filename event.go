@@ -36,6 +36,7 @@ const (
 	EventEndpointRestored                  // it is back in service: Endpoint
 	EventThrottled                         // Attempt was throttled, and asked for a pause of Duration, if any: Priority, Err
 	EventPaceChange                        // a first quota was slowed to a learned Pace, or the last pace ended (Pace is then 0)
+	EventUpdate                            // new settings were applied, or refused with Err: the Reason is then invalid or unreadable
 
 	eventKinds
 )
@@ -43,7 +44,7 @@ const (
 func (k EventKind) String() string {
 	return enumName(k, "call", "attempt", "retry", "retry_withheld", "timeout", "refusal", "would_refuse",
 		"queued", "state_change", "fallback", "hedge", "hedge_withheld", "fleet_lost", "fleet_rejoined",
-		"late_failure", "endpoint_ejected", "endpoint_restored", "throttled", "pace_change")
+		"late_failure", "endpoint_ejected", "endpoint_restored", "throttled", "pace_change", "update")
 }
 
 // An Event is one thing that happened. Fields that its Kind does not set are zero.
@@ -66,7 +67,8 @@ type Event struct {
 	// not_retryable, outcome_unknown, already_retried, breaker_open, bulkhead_full, overloaded,
 	// rate_limited, key_required, endpoints_down, canceled, deadline_exceeded, or
 	// error for any other. It is empty if there was no error. In an EventQueued it is what that gate
-	// refuses with, or policy for one of your own, and empty for a bulkhead.
+	// refuses with, or policy for one of your own, and empty for a bulkhead. An
+	// EventUpdate has reasons of its own.
 	Reason string
 }
 

@@ -164,7 +164,8 @@ func (s *Stats) addMember(d *Dependency) {
 
 // Update is [Dependency.Update] for the group and all its members. If MaxMembers
 // shrinks, the surplus is forgotten as new keys arrive.
-func (g *Group) Update(cfg GroupConfig) error {
+func (g *Group) Update(cfg GroupConfig) (err error) {
+	defer func() { g.ledger.updated(err, reasonInvalid) }() // It runs once the lock is free.
 	updates.Lock()
 	defer updates.Unlock()
 	apply, err := g.prepare(cfg)

@@ -17,8 +17,9 @@ const (
 // LogObserver returns an [Observer] that writes to logger. It logs every change
 // of a breaker's state or fleet, of an endpoint, or of whether calls are paced.
 // Other trouble is logged once in 10 seconds for each dependency, kind and reason,
-// with the number of events left out since the last such line. Calls, attempts and
-// waits are not logged.
+// with the number of events left out since the last such line in "suppressed". Calls,
+// attempts and waits are not logged. Retries, hedges, throttled attempts and recoveries
+// are at level Info, settings that were applied at Debug, and the rest at Warn.
 //
 // It never logs the text of an error from fn, which may hold a key or a body.
 func LogObserver(logger *slog.Logger) Observer {
@@ -45,17 +46,10 @@ type logged struct {
 }
 
 func (l *eventLog) observe(ctx context.Context, e Event) {
-	level := slog.LevelWarn
-	switch e.Kind {
-	case EventCall, EventAttempt, EventQueued:
+	if e.Kind == EventCall || e.Kind == EventAttempt || e.Kind == EventQueued {
 		return
-	case EventRetry, EventHedge, EventThrottled, EventFleetRejoined, EventEndpointRestored:
-		level = slog.LevelInfo
-	case EventStateChange:
-		if e.To != StateOpen {
-			level = slog.LevelInfo
-		}
 	}
+	level := levelOf(e)
 	if !l.logger.Enabled(ctx, level) {
 		return
 	}
@@ -82,6 +76,26 @@ func (l *eventLog) observe(ctx context.Context, e Event) {
 		attrs = append(appendDetails(attrs, e), slog.Int("suppressed", leftOut))
 	}
 	l.logger.LogAttrs(ctx, level, "brace: "+e.Kind.String(), attrs...)
+}
+
+func levelOf(e Event) slog.Level {
+	switch e.Kind {
+	case EventRetry, EventHedge, EventThrottled, EventFleetRejoined, EventEndpointRestored:
+		return slog.LevelInfo
+	case EventStateChange:
+		if e.To != StateOpen {
+			return slog.LevelInfo
+		}
+	case EventPaceChange:
+		if e.Pace == 0 {
+			return slog.LevelInfo
+		}
+	case EventUpdate:
+		if e.Err == nil {
+			return slog.LevelDebug // Some services apply their settings every few seconds.
+		}
+	}
+	return slog.LevelWarn
 }
 
 func appendDetails(attrs []slog.Attr, e Event) []slog.Attr {

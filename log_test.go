@@ -3,6 +3,7 @@ package brace_test
 import (
 	"errors"
 	"log/slog"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -84,4 +85,34 @@ func TestLosingAndRejoiningTheFleetIsLogged(t *testing.T) {
 	observe(t.Context(), brace.Event{Kind: brace.EventFleetLost, Dependency: "payments", Err: errBoom})
 	observe(t.Context(), brace.Event{Kind: brace.EventFleetRejoined, Dependency: "payments"})
 	assert.Regexp(t, `(?s)WARN msg="brace: fleet_lost" dependency=payments error=boom\n.*INFO msg="brace: fleet_rejoined"`, out.String())
+}
+
+func TestAnOutageIsLoggedAsOneOpeningAndOneClosing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out strings.Builder
+		d := newDependency(t, brace.Config{Timeout: time.Second, Observers: []brace.Observer{logInto(&out, slog.LevelInfo)}})
+		for _, fn := range []callee{hang, succeed} {
+			for range 600 {
+				_ = d.Do(t.Context(), fn)
+				time.Sleep(100 * ms)
+			}
+		}
+		assert.Equal(t, []string{"from=closed to=open", "from=open to=closed"}, regexp.MustCompile(`from=.*`).FindAllString(out.String(), -1))
+		assert.Contains(t, out.String(), `level=WARN msg="brace: retry_withheld" dependency=payments reason=outcome_unknown`)
+	})
+}
+
+func TestOnlyBadNewsOfAPaceOrAnUpdateIsAWarning(t *testing.T) {
+	var out strings.Builder
+	observe := logInto(&out, slog.LevelDebug)
+	observe(t.Context(), brace.Event{Kind: brace.EventPaceChange, Dependency: "payments", Pace: 2})
+	observe(t.Context(), brace.Event{Kind: brace.EventPaceChange, Dependency: "payments"})
+	d := newDependency(t, brace.Config{Observers: []brace.Observer{observe}})
+	assert.NoError(t, d.Update(brace.Config{}))
+	assert.Error(t, d.Update(brace.Config{Endpoints: []string{"https://host/secret?"}}))
+	assert.Equal(t, `level=WARN msg="brace: pace_change" dependency=payments per_second=2
+level=INFO msg="brace: pace_change" dependency=payments per_second=0
+level=DEBUG msg="brace: update" dependency=payments suppressed=0
+level=WARN msg="brace: update" dependency=payments reason=invalid suppressed=0
+`, out.String())
 }

@@ -131,7 +131,45 @@ func (r *Registry) Observe(o Observer) {
 // does, and leaves the others as they are. If anything in cfg is wrong it changes
 // nothing, and the error names each dependency and field. A name that the registry
 // does not have is wrong, so that a misspelt one cannot pass for a change.
+//
+// Each that cfg names has an [EventUpdate]. If cfg is refused, all in the registry have.
 func (r *Registry) Apply(cfg RegistryConfig) error {
+	err := r.apply(cfg)
+	for _, l := range r.ledgers() {
+		_, asDependency := cfg.Dependencies[l.dependency]
+		_, asGroup := cfg.Groups[l.dependency]
+		if err != nil || asDependency || asGroup {
+			l.updated(err, reasonInvalid)
+		}
+	}
+	return err
+}
+
+// Reject is for a reload that fails before [Registry.Apply], as when its file cannot be
+// parsed. It changes nothing, but tells the observers, and so the status page, that new
+// settings were refused with err. It does nothing if err is nil.
+func (r *Registry) Reject(err error) {
+	if err == nil {
+		return
+	}
+	for _, l := range r.ledgers() {
+		l.updated(err, reasonUnreadable)
+	}
+}
+
+// ledgers returns those of all dependencies and groups, in the order of their names.
+func (r *Registry) ledgers() (all []*ledger) {
+	for _, name := range r.Names() {
+		if d, ok := r.Dependency(name); ok {
+			all = append(all, d.reporter.ledger)
+		} else if g, ok := r.Group(name); ok {
+			all = append(all, g.ledger)
+		}
+	}
+	return all
+}
+
+func (r *Registry) apply(cfg RegistryConfig) error {
 	updates.Lock()
 	defer updates.Unlock()
 	var changes []func()

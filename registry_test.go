@@ -182,3 +182,39 @@ func TestARegistryRefusesNil(t *testing.T) {
 	assert.ErrorContains(t, r.Add(nil), "Add's dependency is nil")
 	assert.ErrorContains(t, r.AddGroup(nil), "AddGroup's group is nil")
 }
+
+func TestEveryUpdateIsAnEvent(t *testing.T) {
+	r, err := brace.NewRegistry(brace.RegistryConfig{
+		Dependencies: map[string]brace.Config{"payments": {}, "search": {}},
+		Groups:       map[string]brace.GroupConfig{"hosts": {}},
+	})
+	require.NoError(t, err)
+	payments, _ := r.Dependency("payments")
+	hosts, _ := r.Group("hosts")
+	other := newDependency(t, brace.Config{})
+	var log eventLog
+	r.Observe(log.observe)
+	r.Observe(func(context.Context, brace.Event) { assert.NoError(t, other.Update(brace.Config{}), "no lock is held") })
+	expect := func(err error, reason string, names ...string) {
+		t.Helper()
+		var want []brace.Event
+		for _, name := range names {
+			want = append(want, brace.Event{Kind: brace.EventUpdate, Dependency: name, Reason: reason, Err: err})
+		}
+		assert.Equal(t, want, log.events)
+		log.events = nil
+	}
+
+	expect(payments.Update(brace.Config{}), "", "payments")
+	expect(payments.Update(brace.Config{Timeout: -1}), "invalid", "payments")
+	expect(hosts.Update(brace.GroupConfig{}), "", "hosts")
+	expect(hosts.Update(brace.GroupConfig{MaxMembers: -1}), "invalid", "hosts")
+	expect(r.Apply(brace.RegistryConfig{
+		Dependencies: map[string]brace.Config{"search": {}}, Groups: map[string]brace.GroupConfig{"hosts": {}},
+	}), "", "hosts", "search")
+	expect(r.Apply(brace.RegistryConfig{Dependencies: map[string]brace.Config{"misspelt": {}}}), "invalid", "hosts", "payments", "search")
+	r.Reject(errBoom)
+	expect(errBoom, "unreadable", "hosts", "payments", "search")
+	r.Reject(nil)
+	expect(nil, "")
+}

@@ -59,6 +59,21 @@ func (l *ledger) changeObservers(change func()) {
 	}
 }
 
+// The reasons for which new settings are refused.
+const (
+	reasonInvalid    = "invalid"
+	reasonUnreadable = "unreadable"
+)
+
+// updated reports new settings, which were refused for reason if err is not nil.
+func (l *ledger) updated(err error, reason string) {
+	e := Event{Kind: EventUpdate}
+	if err != nil {
+		e.Reason, e.Err = reason, err
+	}
+	(&reporter{ledger: l}).emit(context.Background(), e)
+}
+
 func (l *ledger) stats() Stats {
 	return Stats{
 		Name:            l.dependency,
