@@ -1,58 +1,92 @@
 package bracedebug
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	"github.com/brace-go/brace"
 )
 
-const maxChanges = 8
+const (
+	maxChanges = 8
+	// Endpoints that change alike within this time have changed together.
+	burstTime = time.Second
+)
 
 // A change is something that happened to a breaker, an endpoint or a pace.
 type change struct {
-	At    time.Time `json:"at"`           // the last time, if it was repeated
-	Of    string    `json:"of,omitempty"` // a member's key or an endpoint's name
-	What  string    `json:"what"`
-	Times int       `json:"times"`
+	At     time.Time `json:"at"`               // the last time, if it was repeated
+	Of     string    `json:"of,omitempty"`     // a member's key or an endpoint's host
+	Others int       `json:"others,omitempty"` // endpoints that changed with it
+	What   string    `json:"what"`
+	Times  int       `json:"times"`
+
+	ofEndpoint bool
 }
 
 // A changeLog holds the latest changes, newest first.
 type changeLog []change
 
-// add folds a repeated change into one entry, so that the failed probes of a long
-// outage do not push out how it began.
-func (l *changeLog) add(c change) {
-	c.Times = 1
-	if i := slices.IndexFunc(*l, func(old change) bool { return old.Of == c.Of }); i >= 0 && (*l)[i].What == c.What {
+// add folds a repeated change into one entry, so that the failed probes of a long outage
+// do not push out how it began. It does the same for the endpoints of a failover.
+func (l *changeLog) add(now time.Time, c change) {
+	c.At, c.Of, c.Times = now.UTC(), plain(c.Of), 1
+	if len(*l) > 0 && c.ofEndpoint {
+		if latest := &(*l)[0]; latest.What == c.What && c.At.Sub(latest.At) < burstTime {
+			latest.Others++
+			return
+		}
+	}
+	i := slices.IndexFunc(*l, func(old change) bool { return old.Of == c.Of })
+	if i >= 0 && (*l)[i].What == c.What && !c.ofEndpoint {
 		c.Times += (*l)[i].Times
 		*l = slices.Delete(*l, i, i+1)
 	}
-	*l = slices.Insert((*l)[:min(len(*l), maxChanges-1)], 0, c)
+	l.insertAt(0, c)
 }
 
-// describeChange says what happened, and to which member or endpoint if to one.
-// For an event that is no change worth listing, what is empty.
-func (w *watcher) describeChange(e brace.Event) (of, what string) {
+// insert adds a change that was noticed late.
+func (l *changeLog) insert(c change) {
+	i := 0
+	for i < len(*l) && (*l)[i].At.After(c.At) {
+		i++
+	}
+	l.insertAt(i, c)
+}
+
+func (l *changeLog) insertAt(i int, c change) {
+	if i < maxChanges {
+		*l = slices.Insert((*l)[:min(len(*l), maxChanges-1)], i, c)
+	}
+}
+
+// describeChange leaves What empty for an event that is no change worth listing. It reads no
+// list of endpoints or members, since each of them may have an event at once.
+func (w *watcher) describeChange(e brace.Event) change {
 	switch e.Kind {
 	case brace.EventStateChange:
-		return e.Member, w.describeTransition(e)
+		return change{Of: e.Member, What: w.describeTransition(e)}
 	case brace.EventFleetLost:
-		return "", "breaker lost its fleet"
+		return change{What: "breaker lost its fleet"}
 	case brace.EventFleetRejoined:
-		return "", "breaker rejoined its fleet"
+		return change{What: "breaker rejoined its fleet"}
 	case brace.EventEndpointEjected:
-		return w.endpointOf(e), "ejected"
+		return endpointChange(e, "ejected")
 	case brace.EventEndpointRestored:
-		return w.endpointOf(e), "back in service"
+		return endpointChange(e, "back in service")
 	case brace.EventPaceChange:
 		if e.Pace == 0 {
-			return e.Member, "no longer slowed"
+			return change{Of: e.Member, What: "no longer slowed"}
 		}
-		return e.Member, "slowed to " + number(e.Pace) + " attempts a second"
+		return change{Of: e.Member, What: "slowed to a learned pace"} // Its rate keeps changing, with no event.
 	default:
-		return "", ""
+		return change{}
 	}
+}
+
+func endpointChange(e brace.Event, what string) change {
+	return change{Of: cmp.Or(hostOf(e.Endpoint), "an endpoint"), What: what, ofEndpoint: true}
 }
 
 func (w *watcher) describeTransition(e brace.Event) string {

@@ -1,8 +1,10 @@
 package bracedebug_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -46,8 +48,9 @@ func TestOnlyTheHostOfAnEndpointIsShown(t *testing.T) {
 			got := s.worst()
 			assert.Contains(s, got.Why, "Endpoints ejected: 1 of 2.", address)
 			assert.Equal(s, want, got.Endpoints[0].Address)
-			assert.Contains(s, got.Changes, change{Of: want, What: "ejected", Times: 1})
+			assert.Contains(s, got.Changes, change{Of: cmp.Or(strings.TrimSpace(strings.TrimPrefix(want, "#2")), "an endpoint"), What: "ejected", Times: 1})
 			assert.NotContains(s, s.get("/")+s.get("/?format=json"), "SECRET")
+			assert.Zero(s, s.report("key=secret").Matches, "a search must not tell what an address holds")
 		})
 	}
 }
@@ -67,12 +70,95 @@ func TestAStandbyThatHasTakenOverShows(t *testing.T) {
 
 func TestManyEndpointsAreCutShort(t *testing.T) {
 	withService(t, func(s service) {
-		var cfg brace.Config
-		for i := range 1000 {
-			cfg.Endpoints = append(cfg.Endpoints, fmt.Sprint("host-", i))
-		}
-		s.dependency("replicas", cfg)
+		s.dependency("replicas", brace.Config{Endpoints: hosts(1000)})
 		require.Len(s, s.worst().Endpoints, 20)
 		assert.Contains(s, s.get("/"), "and 980 more")
 	})
+}
+
+func states(endpoints []endpoint) map[string]int {
+	counts := map[string]int{}
+	for _, e := range endpoints {
+		counts[e.State]++
+	}
+	return counts
+}
+
+func hosts(n int) (all []string) {
+	for i := range n {
+		all = append(all, fmt.Sprint("host-", i))
+	}
+	return all
+}
+
+func TestNoEndpointIsOKWhileAllFail(t *testing.T) {
+	for _, n := range []int{1, 3, 20} {
+		withService(t, func(s service) {
+			d := s.dependency("replicas", brace.Config{Endpoints: hosts(n), Retry: noRetry})
+			s.call(d, 1000, failAt("none"))
+			assert.Equal(s, map[string]int{"ok": n}, states(s.worst().Endpoints))
+
+			every(time.Second, 15*time.Second, func(int) { s.call(d, 1, failAt("host")) })
+			assert.NotContains(s, states(s.worst().Endpoints), "ok", "some have not been tried yet")
+			every(100*time.Millisecond, 5*time.Minute, func(int) { s.call(d, 1, failAt("host")) })
+			assert.Equal(s, map[string]int{"failing": n}, states(s.worst().Endpoints))
+
+			s.call(d, 10_000, failAt("none"))
+			assert.Equal(s, map[string]int{"ok": n}, states(s.worst().Endpoints))
+		})
+	}
+}
+
+func TestAnEndpointWhoseResultsBreakIsNotOK(t *testing.T) {
+	withService(t, func(s service) {
+		d := s.dependency("replicas", brace.Config{Endpoints: hosts(1)})
+		for range 5 {
+			attempt, release, err := brace.Open(s.Context(), d, func(ctx context.Context) (context.Context, error) { return ctx, failAt("none")(ctx) })
+			require.NoError(s, err)
+			brace.FailResult(attempt, errDown)
+			release()
+		}
+		assert.Contains(s, s.text(""), "#1 host-0 failing 5 of 5 attempts failed")
+	})
+}
+
+func TestAStrayFailureLeavesABusyEndpointOK(t *testing.T) {
+	withService(t, func(s service) {
+		d := s.dependency("replicas", brace.Config{Endpoints: hosts(1), Retry: noRetry})
+		s.call(d, 1000, failAt("none"))
+		s.call(d, 3, failAt("host"))
+		assert.Equal(s, "ok", s.worst().Endpoints[0].State)
+	})
+}
+
+func TestEndpointsThatShowOneAddressAreToldApart(t *testing.T) {
+	withService(t, func(s service) {
+		d := s.dependency("replicas", brace.Config{Endpoints: []string{"https://api.example/well", "https://api.example/sick"}})
+		s.call(d, 40, failAt("sick"))
+		s.call(d, 20, func(ctx context.Context) error { time.Sleep(time.Second); return failAt("sick")(ctx) })
+		got := s.worst().Endpoints
+		assert.Equal(s, []string{"#2 api.example", "#1 api.example"}, []string{got[0].Address, got[1].Address})
+		assert.Contains(s, []string{"ejected", "failing"}, got[0].State)
+		assert.Equal(s, "ok", got[1].State)
+	})
+}
+
+// Allocations stand for work, since they do not depend on the machine.
+func TestAFailoverCostsInProportionToTheEndpoints(t *testing.T) {
+	allocations := func(n int) (mallocs uint64) {
+		withService(t, func(s service) {
+			d := s.dependency("replicas", brace.Config{Endpoints: hosts(n), Standby: []string{"spare"}})
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			for range 50 {
+				_, _ = brace.Get(s.Context(), d, func(ctx context.Context) (int, error) { return 0, failAt("host")(ctx) })
+			}
+			got := s.worst()
+			runtime.ReadMemStats(&after)
+			mallocs = after.Mallocs - before.Mallocs
+			assert.Equal(s, change{Of: "host-0", Others: n - 1, What: "ejected", Times: 1}, got.Changes[0])
+		})
+		return mallocs
+	}
+	assert.Less(t, allocations(300), 4*allocations(100))
 }

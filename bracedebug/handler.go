@@ -3,10 +3,23 @@
 //
 //	mux.Handle("/debug/brace", bracedebug.NewHandler(registry))
 //
-// The page refreshes itself, loads nothing from elsewhere and can change nothing.
-// It shows the names of dependencies, the keys of groups and the hosts of
-// endpoints, but never the text of an error. It asks for no password, so serve it
-// where only operators can reach it, as you would [net/http/pprof].
+// It says what is wrong and since when, names the worst members and endpoints, counts the
+// calls that brace has saved, and lists the latest reloads.
+//
+// The page refreshes itself, loads nothing from elsewhere and can change nothing. It shows
+// the names of dependencies, the keys of groups and the hosts of endpoints, but never a
+// quota's key or the text of a call's error. It asks for no password, so serve it where
+// only operators can reach it, as you would [net/http/pprof].
+//
+// # Lost calls
+//
+// A call is lost if it fails, is refused or hangs. It has hung if its caller cancelled after
+// waiting longer than the latest successes took, or if callers keep cancelling and nothing has
+// been answered for 10 s. Other cancelled calls do not count. Calls in flight hang once none
+// has ended for 10 s and twice as long as those successes took, or for 30 s before the first.
+//
+// A dependency, member or endpoint is failing while it has lost over 5% of the last minute's
+// calls. A member is followed from its first loss, and listed from its third.
 //
 // Importing the package registers nothing and costs nothing.
 package bracedebug
@@ -26,13 +39,13 @@ import (
 //
 //   - format=json gives the same as JSON, as does "Accept: application/json".
 //     Later releases may add fields, and reword the sentences in "why" and "what".
-//   - key=TEXT lists the members of groups whose key contains TEXT, in any case.
-//     Without it, those that are forced or not closed are listed. Either list ends
-//     after 20 members of a group.
+//   - key=TEXT finds the names, the members' keys and the endpoints' hosts that contain
+//     TEXT, in any case. A group then lists the members that match, in place of those that
+//     are forced, not closed or failing. Each list ends after 20.
 //
-// From this call on, the handler observes every call of the registry, so make only
-// one. It keeps about 12 KB for each dependency or group, however many members a
-// group has, and starts no goroutine. NewHandler panics if registry is nil.
+// From this call on, the handler observes every call of the registry, so make only one. It
+// keeps about 12 KB for each dependency or group, and 300 bytes for each of at most 1,024 of
+// its members or endpoints. It starts no goroutine. NewHandler panics if registry is nil.
 func NewHandler(registry *brace.Registry) http.Handler {
 	if registry == nil {
 		panic("bracedebug: NewHandler's registry is nil; want a *brace.Registry")

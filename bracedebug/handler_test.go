@@ -57,7 +57,7 @@ func TestThePageIsReadOnly(t *testing.T) {
 			assert.Equal(s, http.StatusMethodNotAllowed, w.Code)
 			assert.Equal(s, "GET, HEAD", w.Header().Get("Allow"))
 		}
-		assert.Contains(s, s.get("/?key=nobody"), "None.")
+		assert.Contains(s, s.get("/?key=nobody"), "0 matches")
 		assert.Zero(s, hooks.Stats().Members, "a search must not add a member")
 	})
 }
@@ -108,26 +108,28 @@ func TestALargeGroupShowsItsWorstMembersAndFindsTheRest(t *testing.T) {
 	})
 }
 
+func liveBytes() int {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.GC() // A sync.Pool lets go of an earlier test's values only now.
+	runtime.ReadMemStats(&m)
+	return int(m.HeapAlloc)
+}
+
 func TestMemoryIsAbout12KBADependency(t *testing.T) {
-	live := func() int {
-		var m runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&m)
-		return int(m.HeapAlloc)
-	}
 	withService(t, func(s service) {
 		var all []*brace.Dependency
 		for i := range 500 {
 			all = append(all, s.dependency(fmt.Sprint(i), fragile))
 		}
-		before := live()
+		before := liveBytes()
 		for _, d := range all {
 			for range 20 {
 				s.call(d, 2, fail)
 				d.Breaker().Reset()
 			}
 		}
-		assert.InDelta(s, 12_000, (live()-before)/len(all), 3000)
+		assert.InDelta(s, 12_000, (liveBytes()-before)/len(all), 3000)
 		runtime.KeepAlive(s)
 	})
 }

@@ -4,8 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"html"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -98,6 +101,7 @@ type status struct {
 	Recent       struct {
 		outcomes
 		Retries, Timeouts int
+		Saved, Cancelled  int
 		Reasons           map[string]int
 		PerSecond         float64       `json:"calls_per_second"`
 		P50               time.Duration `json:"attempt_p50"`
@@ -107,21 +111,75 @@ type status struct {
 	}
 	Changes   []change
 	Members   []brace.Member
-	Endpoints []brace.EndpointStats
+	Incidents []incident
+	Endpoints []endpoint
 	LeftOut   int `json:"members_left_out"`
 }
 
-type outcomes struct{ Succeeded, Failed, Refused int }
+type outcomes struct{ Succeeded, Failed, Refused, Unanswered int }
+
+type incident struct {
+	Health, What string
+	Began, Ended time.Time
+}
+
+type endpoint struct {
+	brace.EndpointStats
+	State string
+}
 
 type change struct {
-	Of, What string
-	Times    int
+	Of, What      string
+	Times, Others int
 }
 
-func (s service) statuses(query string) []status {
-	var report struct{ Dependencies []status }
-	require.NoError(s, json.Unmarshal([]byte(s.get("/?format=json&"+query)), &report))
-	return report.Dependencies
+type report struct {
+	Matches      int
+	Dependencies []status
+	Reloads      []reload
 }
+
+type reload struct {
+	Applied bool
+	Of, Why []string
+	Others  int
+}
+
+func (s service) report(query string) (r report) {
+	require.NoError(s, json.Unmarshal([]byte(s.get("/?format=json&"+query)), &r))
+	return r
+}
+
+func (s service) statuses(query string) []status { return s.report(query).Dependencies }
 
 func (s service) worst() status { return s.statuses("")[0] }
+
+var (
+	unseen = regexp.MustCompile(`(?s)<style.*?</style>|<script.*?</script>|</?(?:b|bdi|time)\b.*?>`)
+	tags   = regexp.MustCompile(`<.*?>`)
+)
+
+// text returns the words of the page, as a reader sees them.
+func (s service) text(query string) string {
+	words := tags.ReplaceAllString(unseen.ReplaceAllString(s.get("/?"+query), ""), " ")
+	return strings.Join(strings.Fields(html.UnescapeString(words)), " ")
+}
+
+// every calls step once in each gap, for a while. A bubble's clock starts at midnight.
+func every(gap, while time.Duration, step func(i int)) {
+	for i, start := 0, time.Now(); time.Since(start) < while; i++ {
+		step(i)
+		time.Sleep(time.Until(start.Add(time.Duration(i+1) * gap)))
+	}
+}
+
+// failSome fails the first so many of each run of calls.
+func (s service) failSome(p brace.Policy, failures, run int) func(i int) {
+	return func(i int) {
+		if i%run < failures {
+			s.call(p, 1, fail)
+		} else {
+			s.call(p, 1, succeed)
+		}
+	}
+}

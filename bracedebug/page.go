@@ -7,7 +7,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"html/template"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -38,10 +37,15 @@ var page = sync.OnceValue(func() *template.Template {
 		"script":   func() template.JS { return template.JS(script) },
 		"plain":    plain,
 		"count":    count,
+		"plural":   plural,
 		"number":   number,
+		"rate":     rate,
 		"duration": duration,
+		"setting":  setting,
+		"span":     span,
+		"clock":    clock,
 		"explain":  explain,
-		"ago":      func(t time.Time) string { return duration(max(time.Since(t).Round(time.Second), time.Second)) },
+		"ago":      func(t time.Time) string { return span(time.Since(t)) },
 	}).Parse(layout))
 })
 
@@ -64,9 +68,15 @@ func (r report) Tallies() (all []tally) {
 	return all
 }
 
-func (r report) HasGroups() bool {
-	return slices.ContainsFunc(r.Dependencies, func(s status) bool { return s.Group })
+// Saved returns how many calls have succeeded only through a retry, a hedge or a standby.
+func (r report) Saved() (calls int) {
+	for _, s := range r.Dependencies {
+		calls += s.Saved()
+	}
+	return calls
 }
+
+func (s status) Saved() int { return int(s.Stats.Saved) }
 
 func (s status) InFlight() int { return max(s.Stats.AdaptiveLimit.InUse, s.Stats.Bulkhead.InUse) }
 
@@ -103,7 +113,7 @@ func (r recent) Chart() (c chart) {
 				top -= tall
 			}
 		}
-		stack(&c.Failed, calls.Failed)
+		stack(&c.Failed, calls.Failed+calls.Unanswered)
 		stack(&c.Refused, calls.Refused)
 		stack(&c.Succeeded, calls.Succeeded)
 	}

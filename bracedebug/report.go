@@ -3,107 +3,89 @@ package bracedebug
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/brace-go/brace"
 )
 
-// maxListed bounds the members and endpoints in one status.
+// maxListed bounds each list of members or endpoints.
 const maxListed = 20
 
 // A report is what both the page and the JSON show.
 type report struct {
 	Host         string    `json:"host"`
 	At           time.Time `json:"at"`
-	Key          string    `json:"key,omitempty"` // that members were searched for
-	Dependencies []status  `json:"dependencies"`  // worst first
+	Key          string    `json:"key,omitempty"`     // that was searched for
+	Matches      int       `json:"matches,omitempty"` // names, members and endpoints
+	Reloads      []reload  `json:"reloads,omitempty"` // newest first
+	Dependencies []status  `json:"dependencies"`      // worst first
 }
 
 // A status is about one dependency or group.
 type status struct {
-	Name    string      `json:"name"`
-	Group   bool        `json:"group"`
-	Health  health      `json:"health"`
-	Why     []string    `json:"why,omitempty"`
-	Reason  string      `json:"breaker_reason,omitempty"`
-	Recent  recent      `json:"recent"`
-	Stats   brace.Stats `json:"stats"`
-	Changes []change    `json:"changes,omitempty"`
+	Name      string           `json:"name"`
+	Group     bool             `json:"group"`
+	Health    health           `json:"health"`
+	Why       []string         `json:"why,omitempty"`
+	Incidents []incidentReport `json:"incidents,omitempty"`
+	Reason    string           `json:"breaker_reason,omitempty"`
+	Recent    recent           `json:"recent"`
+	Stats     brace.Stats      `json:"stats"`
+	Changes   changeLog        `json:"changes,omitempty"`
 
-	Members        []brace.Member `json:"members,omitempty"`
-	MembersLeftOut int            `json:"members_left_out,omitempty"`
+	Members        []member `json:"members,omitempty"` // In a search, those that match.
+	MembersLeftOut int      `json:"members_left_out,omitempty"`
 
-	Endpoints        []brace.EndpointStats `json:"endpoints,omitempty"` // Address is as endpointName gives it.
-	EndpointsLeftOut int                   `json:"endpoints_left_out,omitempty"`
-	ejected          int
+	Endpoints        []endpoint `json:"endpoints,omitempty"`
+	EndpointsLeftOut int        `json:"endpoints_left_out,omitempty"`
+
+	Found                 bool       `json:"found,omitempty"` // Name matches the search.
+	FoundEndpoints        []endpoint `json:"found_endpoints,omitempty"`
+	FoundEndpointsLeftOut int        `json:"found_endpoints_left_out,omitempty"`
+
+	failingParts     int // members or endpoints that keep losing calls, and are still in use
+	ejected, resting int
 	onStandby        bool
 }
 
 func (h *handler) report(key string) report {
-	r := report{Host: h.host, Key: key, Dependencies: []status{}}
+	r := report{Host: h.host, Key: key, Reloads: h.reloads.all(), Dependencies: []status{}}
+	q := newQuery(key)
 	for _, name := range h.registry.Names() {
-		r.Dependencies = append(r.Dependencies, h.status(name, key))
+		s := h.status(name, q)
+		if key != "" {
+			r.Matches += s.matches()
+		}
+		r.Dependencies = append(r.Dependencies, s)
 	}
 	slices.SortStableFunc(r.Dependencies, func(a, b status) int {
-		return cmp.Or(cmp.Compare(b.Health, a.Health), cmp.Compare(b.tenthsLost(), a.tenthsLost()))
+		return cmp.Or(cmp.Compare(b.Health, a.Health), cmp.Compare(b.tenthsLost(), a.tenthsLost()), cmp.Compare(len(b.Incidents), len(a.Incidents)))
 	})
 	r.At = time.Now().UTC()
 	return r
 }
 
 // tenthsLost is coarse, so that rows do not swap places at every refresh.
-func (s status) tenthsLost() int { return int(10 * s.Recent.share(s.Recent.Failed+s.Recent.Refused)) }
+func (s status) tenthsLost() int { return int(10 * s.Recent.lostShare()) }
 
-func (h *handler) status(name, key string) status {
-	s := status{Name: name}
+func (h *handler) status(name string, q query) status {
+	s := status{Name: name, Found: q.matches(name)}
+	var m *memory // It is recalled after the breaker is read, which can add a change.
 	if d, ok := h.registry.Dependency(name); ok {
 		s.Stats = d.Stats()
-		s.listEndpoints(d.Endpoints())
 		if b := d.Breaker(); b != nil {
 			s.Reason = b.Reason()
 		}
-	} else if g, ok := h.registry.Group(name); ok {
+		m = h.recall(name, s.Stats)
+		s.listEndpoints(d.Endpoints(), m, q)
+	} else {
+		g, _ := h.registry.Group(name) // A registry never loses a name.
 		s.Group, s.Stats = true, g.Stats()
-		s.listMembers(g, strings.ToLower(key))
+		m = h.recall(name, s.Stats)
+		s.listMembers(g, m.parts, q)
 	}
-	s.Recent, s.Changes = h.recall(name)
-	s.diagnose()
+	s.Recent, s.Changes = m.recent, m.changes
+	s.diagnose(m)
+	s.reportIncidents(m.now, m.major, m.minor)
 	return s
-}
-
-// listMembers keeps the first maxListed as it goes, and so sorts no large group.
-func (s *status) listMembers(g *brace.Group, key string) {
-	for m := range g.Members() {
-		if key == "" && m.State == brace.StateClosed && !m.Forced || key != "" && !strings.Contains(strings.ToLower(m.Key), key) {
-			continue
-		}
-		if len(s.Members) == maxListed {
-			s.MembersLeftOut++
-			if worstMemberFirst(m, s.Members[maxListed-1]) > 0 {
-				continue
-			}
-			s.Members = s.Members[:maxListed-1]
-		}
-		i, _ := slices.BinarySearchFunc(s.Members, m, worstMemberFirst)
-		s.Members = slices.Insert(s.Members, i, m)
-	}
-	for i := range s.Members {
-		s.Members[i].Key = plain(s.Members[i].Key)
-	}
-}
-
-// worstMemberFirst starts with the forced ones, which stay until someone acts.
-func worstMemberFirst(a, b brace.Member) int {
-	rank := func(m brace.Member) int {
-		switch {
-		case m.Forced:
-			return 0
-		case m.State != brace.StateClosed:
-			return 1
-		default:
-			return 2
-		}
-	}
-	return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Key, b.Key))
 }

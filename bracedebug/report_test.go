@@ -42,7 +42,7 @@ func TestTheWorstComesFirstAndSaysWhy(t *testing.T) {
 		}
 		assert.Equal(s, []string{
 			"h down: The breaker is open: too many calls failed in a row. 25% of calls failed, and 75% were refused.",
-			"i down: The breaker is not closed for 1 of 1 members. 100% of calls failed.",
+			"i down: The breaker is not closed for 1 of 1 member. 100% of calls failed.",
 			"g down: The breaker is forced open, and stays so until it is reset.",
 			"f failing: 60% of calls failed.",
 			"e failing: 10% of calls failed.",
@@ -167,7 +167,7 @@ func TestALearnedPaceShowsWithItsQueueUntilItEnds(t *testing.T) {
 		assert.Equal(s, "degraded", got.Health)
 		assert.Contains(s, got.Why, fmt.Sprintf("The dependency throttled %d attempts.", got.Stats.Throttled))
 		require.NotEmpty(s, got.Changes, "%+v", got.Stats)
-		assert.Regexp(s, `^slowed to [\d.]+ attempts a second$`, got.Changes[0].What)
+		assert.Equal(s, "slowed to a learned pace", got.Changes[0].What)
 		assert.Regexp(s, `"Waiting">[1-9]\d\d .*\n.*"Pace">[\d.]+/s`, s.get("/"))
 
 		calls.Wait()
@@ -192,6 +192,7 @@ func TestALongOutageDoesNotPushOutHowItBegan(t *testing.T) {
 		assert.Equal(s, []change{
 			{What: "breaker opened: forced by an operator", Times: 1},
 			{What: "breaker closed", Times: 1},
+			{What: "recovered, after losing 31 of 31 calls in 60\u00a0min", Times: 1},
 			{What: "breaker opened again: a probe failed", Times: 30},
 			{What: "breaker opened: too many calls failed in a row", Times: 1},
 		}, s.worst().Changes)
@@ -214,4 +215,96 @@ func TestALostFleetShowsWithoutItsError(t *testing.T) {
 		assert.Equal(s, []change{{What: "breaker lost its fleet", Times: 1}}, got.Changes)
 		assert.NotContains(s, s.get("/"), "4242")
 	})
+}
+
+func TestSavedCallsAreCounted(t *testing.T) {
+	withService(t, func(s service) {
+		payments := s.dependency("payments", brace.Config{})
+		secondTime := func(ctx context.Context) error {
+			if brace.Attempt(ctx) == 1 {
+				return errDown
+			}
+			return nil
+		}
+		s.call(payments, 4, secondTime)
+		time.Sleep(2 * time.Minute)
+		s.call(payments, 3, secondTime)
+		s.call(payments, 10, succeed)
+		s.call(payments, 1, fail)
+		s.call(s.group("hooks", brace.Config{}).For("a"), 2, secondTime)
+
+		assert.Equal(s, 3, s.worst().Recent.Saved)
+		assert.Contains(s, s.text(""), " 3 total 7 ")
+		assert.Contains(s, s.text(""), "9 calls saved")
+	})
+}
+
+func TestABreakerThatRefusesNothingIsNotDown(t *testing.T) {
+	for _, tc := range []struct {
+		breaker brace.BreakerConfig
+		forced  bool
+		want    string
+	}{
+		{brace.BreakerConfig{Disabled: true}, false, "ok"},
+		{brace.BreakerConfig{Disabled: true}, true, "degraded"},
+		{brace.BreakerConfig{ObserveOnly: true}, false, "degraded"},
+	} {
+		withService(t, func(s service) {
+			cfg := brace.Config{Retry: noRetry, Breaker: brace.BreakerConfig{ConsecutiveFailures: 1, OpenFor: time.Hour}}
+			payments, hooks := s.dependency("payments", cfg), s.group("hooks", cfg)
+			both := func(fn func(context.Context) error) { s.call(payments, 1, fn); s.call(hooks.For("a"), 1, fn) }
+			both(fail)
+			if tc.forced {
+				payments.Breaker().ForceOpen()
+				hooks.Breaker("a").ForceOpen()
+			}
+			cfg.Breaker = tc.breaker
+			require.NoError(s, payments.Update(cfg))
+			require.NoError(s, hooks.Update(brace.GroupConfig{Member: cfg}))
+			every(time.Second, 2*time.Minute, func(int) { both(succeed) })
+
+			for _, got := range s.statuses("") {
+				assert.Equal(s, tc.want, got.Health, "%s, %+v", got.Name, tc)
+				assert.Equal(s, tc.want != "ok", slices.Contains(got.Why, "The breaker refuses nothing, since it is disabled or only observes."))
+			}
+		})
+	}
+}
+
+func TestABreakerWhoseProbesAllSucceedIsNotDown(t *testing.T) {
+	withService(t, func(s service) {
+		payments := s.dependency("payments", brace.Config{Retry: noRetry, Breaker: brace.BreakerConfig{ConsecutiveFailures: 1, Probes: 5}})
+		s.call(payments, 1, fail)
+		time.Sleep(2 * time.Minute)
+		s.call(payments, 2, succeed)
+		assert.Equal(s, brace.StateHalfOpen, s.worst().Stats.State)
+		assert.Equal(s, "degraded", s.worst().Health)
+	})
+}
+
+func TestTheDefaultBreakerOpensAndClosesOnce(t *testing.T) {
+	withService(t, func(s service) {
+		payments := s.dependency("payments", brace.Config{Retry: noRetry})
+		every(100*time.Millisecond, 3*time.Minute, s.failSome(payments, 1, 1))
+		assert.Equal(s, "down", s.worst().Health)
+		assert.Contains(s, s.text(""), "Failing since 00:00:00 UTC, for 3 min. The breaker is open: no call was succeeding. It keeps trying some calls")
+
+		every(100*time.Millisecond, 2*time.Second, s.failSome(payments, 0, 1))
+		assert.Equal(s, []change{{What: "breaker closed", Times: 1}, {What: "breaker opened: no call was succeeding", Times: 1}}, s.worst().Changes)
+	})
+}
+
+func TestSettingsAreShownAsTheyWereWritten(t *testing.T) {
+	for timeout, want := range map[time.Duration]string{
+		1250 * time.Millisecond: "1.25 s", 12_345 * time.Millisecond: "12.345 s", 150 * time.Second: "150 s",
+		10_500 * time.Microsecond: "10.5 ms", 250 * time.Microsecond: "0.25 ms", 150 * time.Minute: "150 min",
+	} {
+		withService(t, func(s service) {
+			cfg := brace.Config{Timeout: timeout, RateLimit: brace.RateLimitConfig{PerSecond: 12.5}, RetryBudget: brace.BudgetConfig{Reserve: 7}}
+			s.dependency("payments", cfg)
+			s.group("hooks", cfg)
+			assert.Contains(s, s.text(""), "payments "+want+" 0 0 12.5/s 7 ")
+			assert.Contains(s, s.text(""), "hooks group of 0 "+want+" 0 of 10,000 0 12.5/s least 7 ")
+		})
+	}
 }

@@ -38,12 +38,32 @@ func count(n int) string {
 	return text
 }
 
+func plural(n int, noun string) string {
+	switch {
+	case n == 1:
+		return "1 " + noun
+	case strings.HasSuffix(noun, "ch"):
+		return count(n) + " " + noun + "es"
+	default:
+		return count(n) + " " + noun + "s"
+	}
+}
+
 // number rounds x to two digits, or to a whole number if that has more.
 func number(x float64) string {
 	if x >= 10 {
 		return count(int(math.Round(x)))
 	}
 	return strconv.FormatFloat(x, 'g', 2, 64)
+}
+
+// rate is exact for a number that someone may have typed, and rounds one that was measured.
+func rate(x float64) string {
+	text := strconv.FormatFloat(x, 'f', -1, 64)
+	if _, decimals, _ := strings.Cut(text, "."); decimals != "" && len(decimals) <= 4 {
+		return text
+	}
+	return number(x)
 }
 
 // percent says 0% and 100% only of none and all.
@@ -67,4 +87,29 @@ func duration(d time.Duration) string {
 		unit, name = time.Millisecond, "ms"
 	}
 	return number(float64(d)/float64(unit)) + "\u00a0" + name
+}
+
+// setting is duration for a value that someone may have typed, which it does not round.
+func setting(d time.Duration) string {
+	unit, name := time.Millisecond, "ms"
+	switch {
+	case d%time.Microsecond != 0: // It was measured.
+		return duration(d)
+	case d >= 2*time.Minute && d%time.Minute == 0:
+		unit, name = time.Minute, "min"
+	case d >= time.Second:
+		unit, name = time.Second, "s"
+	}
+	return strconv.FormatFloat(float64(d)/float64(unit), 'f', -1, 64) + "\u00a0" + name
+}
+
+// span is duration for the time between two events, of which a part of a second is noise.
+func span(d time.Duration) string { return duration(max(d.Round(time.Second), time.Second)) }
+
+// clock gives the date too, if the time of day alone could mislead.
+func clock(t time.Time) string {
+	if time.Since(t).Abs() > 12*time.Hour {
+		return t.UTC().Format("2006-01-02 15:04:05\u00a0UTC")
+	}
+	return t.UTC().Format("15:04:05\u00a0UTC")
 }

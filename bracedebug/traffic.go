@@ -37,17 +37,20 @@ func at[T any](window []slot[T], n int) *T {
 	return &s.counts
 }
 
-// outcomes counts calls by how they ended. It leaves out those that the caller gave up.
+// outcomes counts calls by how they ended. It leaves out those whose caller left early.
 type outcomes struct {
-	Succeeded int `json:"succeeded"`
-	Failed    int `json:"failed"`
-	Refused   int `json:"refused"` // by a policy, or by the dependency's throttling
+	Succeeded  int `json:"succeeded"`
+	Failed     int `json:"failed"`
+	Refused    int `json:"refused"`    // by a policy, or by the dependency's throttling
+	Unanswered int `json:"unanswered"` // when their caller gave up
 }
 
-func (o outcomes) Total() int { return o.Succeeded + o.Failed + o.Refused }
+func (o outcomes) Total() int { return o.Succeeded + o.Failed + o.Refused + o.Unanswered }
 
 // share returns n as a part of all calls, and 0 if there were none.
 func (o outcomes) share(n int) float64 { return float64(n) / float64(max(o.Total(), 1)) }
+
+func (o outcomes) lostShare() float64 { return o.share(o.Total() - o.Succeeded) }
 
 // setbacks counts what went wrong on the way, even if the call then succeeded.
 type setbacks struct {
@@ -55,6 +58,8 @@ type setbacks struct {
 	Timeouts    int `json:"timeouts"`
 	Throttled   int `json:"throttled"`
 	WouldRefuse int `json:"would_refuse"`
+	Saved       int `json:"saved"`     // calls, as in brace.Stats
+	Cancelled   int `json:"cancelled"` // calls whose caller left before an answer was due
 }
 
 type details struct {
@@ -65,28 +70,37 @@ type details struct {
 	waited  time.Duration
 }
 
-func (t *traffic) count(now time.Duration, e brace.Event) {
-	n := int(now / slotLength)
-	calls, d := at(t.calls[:], n), at(t.details[:], n)
+func (t *traffic) countCall(now moment, f fate, reason string) {
+	calls, d := at(t.calls[:], now.slot), at(t.details[:], now.slot)
+	switch f {
+	case succeeded:
+		calls.Succeeded++
+	case failed:
+		calls.Failed++
+	case refused:
+		calls.Refused++
+	case unanswered:
+		calls.Unanswered++
+	case cancelled:
+		d.Cancelled++
+	}
+	if f.lost() {
+		d.blame(reason)
+	}
+}
+
+func (t *traffic) retractSuccess(now moment) {
+	calls := at(t.calls[:], now.slot)
+	calls.Succeeded = max(calls.Succeeded-1, 0)
+}
+
+func (t *traffic) countDetails(now moment, e brace.Event) {
+	d := at(t.details[:], now.slot)
 	switch e.Kind {
 	case brace.EventCall:
-		switch {
-		case e.Outcome == brace.Success:
-			calls.Succeeded++
-		case e.Outcome == brace.Failure:
-			calls.Failed++
-			d.blame(e.Reason)
-		case brace.VerdictOf(e.Err).Throttled:
-			calls.Refused++
-			d.blame("throttled")
-		case !slices.Contains(callersOwn, e.Reason):
-			calls.Refused++
-			d.blame(e.Reason)
+		if e.Saved {
+			d.Saved++
 		}
-	case brace.EventLateFailure:
-		calls.Succeeded = max(calls.Succeeded-1, 0) // It was counted when it began to answer.
-		calls.Failed++
-		d.blame("late_failure")
 	case brace.EventAttempt:
 		if e.Outcome != brace.Neutral {
 			d.latency.add(e.Duration)
@@ -104,9 +118,6 @@ func (t *traffic) count(now time.Duration, e brace.Event) {
 		d.WouldRefuse++
 	}
 }
-
-// callersOwn are the reasons of a neutral call that no policy refused.
-var callersOwn = []string{"canceled", "deadline_exceeded", "error"}
 
 func (d *details) blame(reason string) {
 	if d.reasons == nil {
@@ -127,9 +138,20 @@ type recent struct {
 	Timeline  []outcomes     `json:"timeline"`  // a slot each, oldest first
 }
 
-func (t *traffic) summarize(now time.Duration) recent {
-	last := int(now / slotLength)
-	r := recent{Reasons: make(map[string]int), Timeline: make([]outcomes, chartSlots)}
+func (t *traffic) minute(now moment) (sum outcomes) {
+	for n := max(now.slot-recentSlots+1, 0); n <= now.slot; n++ {
+		calls := at(t.calls[:], n)
+		sum.Succeeded += calls.Succeeded
+		sum.Failed += calls.Failed
+		sum.Refused += calls.Refused
+		sum.Unanswered += calls.Unanswered
+	}
+	return sum
+}
+
+func (t *traffic) summarize(now moment) recent {
+	last := now.slot
+	r := recent{outcomes: t.minute(now), Reasons: make(map[string]int), Timeline: make([]outcomes, chartSlots)}
 	for n := max(last-chartSlots+1, 0); n <= last; n++ {
 		r.Timeline[chartSlots-1-(last-n)] = *at(t.calls[:], n)
 	}
@@ -137,10 +159,9 @@ func (t *traffic) summarize(now time.Duration) recent {
 	var all details
 	first := max(last-recentSlots+1, 0)
 	for n := first; n <= last; n++ {
-		calls, d := at(t.calls[:], n), at(t.details[:], n)
-		r.Succeeded += calls.Succeeded
-		r.Failed += calls.Failed
-		r.Refused += calls.Refused
+		d := at(t.details[:], n)
+		r.Saved += d.Saved
+		r.Cancelled += d.Cancelled
 		r.Retries += d.Retries
 		r.Timeouts += d.Timeouts
 		r.Throttled += d.Throttled
@@ -152,7 +173,7 @@ func (t *traffic) summarize(now time.Duration) recent {
 		all.queued += d.queued
 		all.waited += d.waited
 	}
-	r.PerSecond = float64(r.Total()) / max(now-time.Duration(first)*slotLength, time.Second).Seconds()
+	r.PerSecond = float64(r.Total()) / max(now.uptime-time.Duration(first)*slotLength, time.Second).Seconds()
 	r.P50, r.P99 = all.latency.quantile(0.5), all.latency.quantile(0.99)
 	r.MeanWait = all.waited / time.Duration(max(all.queued, 1))
 	return r
