@@ -130,8 +130,21 @@ func (b *browser) open(address string) {
 }
 
 func (b *browser) look(width int, colorScheme string) {
-	b.send("Emulation.setDeviceMetricsOverride", params{"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false})
+	b.send("Emulation.setDeviceMetricsOverride", params{"width": width, "height": 700, "deviceScaleFactor": 1, "mobile": false})
 	b.send("Emulation.setEmulatedMedia", params{"features": []params{{"name": "prefers-color-scheme", "value": colorScheme}}})
+}
+
+// press sends a key as a keyboard does, so that the browser's own handling of it runs too.
+func (b *browser) press(key string, code int, text string) {
+	for _, kind := range []string{"keyDown", "keyUp"} {
+		b.send("Input.dispatchKeyEvent", params{"type": kind, "key": key, "windowsVirtualKeyCode": code, "text": text})
+	}
+}
+
+func (b *browser) search(text string) {
+	b.eval(`(document.forms[0].key.focus(), document.forms[0].key.select())`)
+	b.send("Input.insertText", params{"text": text})
+	b.press("Enter", 13, "\r")
 }
 
 func (b *browser) screenshot(name string) {

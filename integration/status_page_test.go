@@ -104,8 +104,9 @@ func TestStatusPageInChromium(t *testing.T) {
 	b.waitFor(`document.getElementById("stale").hidden && document.title.startsWith("2 down")`)
 
 	t.Log("Its form and link keep the path that it is mounted at.")
-	b.eval(`(document.forms[0].key.value = "shop-777", document.forms[0].requestSubmit())`)
+	b.search("shop-777")
 	b.waitFor(`document.body?.innerText.includes("shop-777.example closed")`)
+	assert.Equal(t, address+"?key=shop-777", b.eval("location"))
 	assert.Equal(t, address+"?format=json&key=shop-777", b.eval("document.links[0].href"))
 
 	t.Log("It has loaded nothing else, and its policy lets no other script run.")
@@ -116,4 +117,68 @@ func TestStatusPageInChromium(t *testing.T) {
 	}
 	b.eval(`document.body.append(Object.assign(document.createElement("script"), {text: "window.ran = true"}))`)
 	assert.Equal(t, "undefined", b.eval("window.ran"))
+}
+
+func TestASearchOnAPhoneShowsItsMatchesInView(t *testing.T) {
+	b := newBrowser(t)
+	_, page := troubledRegistry(t)
+	server := httptest.NewServer(page)
+	defer server.Close()
+	b.look(375, "light")
+	b.open(server.URL)
+	find := func(text, count, match string) {
+		b.search(text)
+		b.waitFor(fmt.Sprintf(`document.querySelector("#matches h2")?.innerText.startsWith(%q)`, count+" for "+text))
+		assert.Equal(t, "true", b.eval(fmt.Sprintf(`[...document.querySelectorAll("#matches bdi")].some(e =>
+			e.innerText == %q && e.getBoundingClientRect().top > 0 && e.getBoundingClientRect().bottom < innerHeight)`, match)), text)
+	}
+	cleared := func() {
+		b.waitFor(`!document.getElementById("matches") && document.body.innerText.includes("dead.example open")`)
+		assert.Equal(t, server.URL+"/", b.eval("location"))
+		assert.Empty(t, b.eval("document.forms[0].key.value"))
+	}
+
+	find("shop-777", "1 match", "shop-777.example")
+	b.screenshot("search")
+	find("shop-7", "111 matches", "shop-7.example")
+	find("b.example", "1 match", "#2 b.example")
+	find("accounts", "1 match", "accounts")
+
+	t.Log("Escape clears it, in the box or out of it, and so does the link.")
+	b.press("Escape", 27, "")
+	cleared()
+	b.open(server.URL + "/?key=shop-777")
+	b.eval(`document.forms[0].key.focus()`)
+	b.press("Escape", 27, "")
+	cleared()
+	find("shop-777", "1 match", "shop-777.example")
+	b.eval(`document.getElementById("clear").click()`)
+	cleared()
+
+	t.Log("It works while the page is paused.")
+	b.eval(`document.getElementById("pause").click()`)
+	find("shop-778", "1 match", "shop-778.example")
+	assert.Empty(t, b.complaints)
+}
+
+func TestAHeldPageWarnsWhenTheProcessStops(t *testing.T) {
+	b := newBrowser(t)
+	_, page := troubledRegistry(t)
+	for name, tc := range map[string]struct{ hold, stillHeld string }{
+		"paused":   {`document.getElementById("pause").click()`, `document.getElementById("pause").checked`},
+		"selected": {`getSelection().selectAllChildren(document.querySelector("tbody th bdi"))`, `getSelection() == "payments"`},
+	} {
+		server := httptest.NewServer(page)
+		b.open(server.URL)
+		b.waitFor(fmt.Sprintf("location.origin == %q && !document.getElementById('pause').parentElement.hidden", server.URL))
+		b.eval(tc.hold)
+		b.waitFor(`!document.getElementById("held").hidden`)
+		shown := b.eval(`document.querySelector("#summary time").innerText`)
+		server.Close()
+
+		b.waitFor(`!document.getElementById("stale").hidden`)
+		assert.Equal(t, "The process does not answer. These figures are from "+shown+".", b.eval(`document.getElementById("stale").innerText`), name)
+		assert.Equal(t, "No answer · brace", b.eval("document.title"), name)
+		assert.Equal(t, "true", b.eval(tc.stillHeld), name)
+	}
 }

@@ -14,11 +14,12 @@ dependencies:
     endpoints: ["catalog-1:8080", "catalog-2:8080", "catalog-3:8080"]
   maps:
     timeout: 1s
+  ratings:
+    timeout: 5s
   accounts:
     timeout: 500ms
     retry_budget: {ratio: 0.1}
 groups:
   webhooks:
     member:
-      timeout: 1s
-      breaker: {consecutive_failures: 3, open_for: 30s}
+      timeout: 1250ms

@@ -1,6 +1,6 @@
 // Status serves brace's status page while it calls dependencies that are down,
-// slow, overloaded and over their quota. On SIGHUP it reads its YAML file again, and applies it
-// without a restart. A bad file changes nothing, and the log says why.
+// slow, hanging, overloaded and over their quota. On SIGHUP it reads its YAML file again, and
+// applies it without a restart. A bad file changes nothing, and the log says why.
 package main
 
 import (
@@ -50,14 +50,16 @@ func run(ctx context.Context, address, path string, logger *log.Logger) error {
 	if err != nil {
 		return err
 	}
+	page := bracedebug.NewHandler(registry)
 	mux := http.NewServeMux()
-	mux.Handle("/debug/brace", bracedebug.NewHandler(registry))
+	mux.Handle("/{$}", page)
+	mux.Handle("/debug/brace", page)
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second}
 
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
-	logger.Printf("Serving http://%s/debug/brace until you press Ctrl-C.", listener.Addr())
+	logger.Printf("Serving http://%s/ until you press Ctrl-C.", listener.Addr())
 	logger.Printf("After you edit %s, run: kill -HUP %d", path, os.Getpid())
 
 	var background sync.WaitGroup
@@ -89,6 +91,7 @@ func run(ctx context.Context, address, path string, logger *log.Logger) error {
 func reload(registry *brace.Registry, path string) error {
 	cfg, err := load(path)
 	if err != nil {
+		registry.Reject(err) // The status page lists this reload as refused.
 		return err
 	}
 	return registry.Apply(cfg)

@@ -38,13 +38,21 @@ func (l logLines) next(t *testing.T) string {
 	}
 }
 
-func statsAt(t require.TestingT, page, name string) brace.Stats {
+type report struct {
+	Dependencies []struct{ Stats brace.Stats }
+	Reloads      []struct{ Applied bool }
+}
+
+func reportAt(t require.TestingT, page string) (r report) {
 	resp, err := http.Get(page + "?format=json")
 	require.NoError(t, err)
 	defer resp.Body.Close()
-	var report struct{ Dependencies []struct{ Stats brace.Stats } }
-	require.NoError(t, json.NewDecoder(resp.Body).Decode(&report))
-	for _, d := range report.Dependencies {
+	require.NoError(t, json.NewDecoder(resp.Body).Decode(&r))
+	return r
+}
+
+func statsAt(t require.TestingT, page, name string) brace.Stats {
+	for _, d := range reportAt(t, page).Dependencies {
 		if d.Stats.Name == name {
 			return d.Stats
 		}
@@ -64,6 +72,8 @@ func TestSIGHUPAppliesAGoodFileAndExplainsABadOne(t *testing.T) {
 	go func() { done <- run(ctx, "127.0.0.1:0", path, log.New(logged, "", 0)) }()
 	page := strings.Fields(logged.next(t))[1]
 	assert.Contains(t, logged.next(t), "kill -HUP")
+	assert.Regexp(t, `^http://[\d.:]+/$`, page)
+	assert.NotEmpty(t, reportAt(t, page+"debug/brace").Dependencies)
 	reloadWith := func(text string) string {
 		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 		require.NoError(t, syscall.Kill(os.Getpid(), syscall.SIGHUP))
@@ -89,6 +99,7 @@ func TestSIGHUPAppliesAGoodFileAndExplainsABadOne(t *testing.T) {
 	search := statsAt(t, page, "search")
 	assert.Equal(t, time.Second, search.Timeout)
 	assert.Positive(t, search.Timeouts, "what was counted stays")
+	assert.Equal(t, []struct{ Applied bool }{{true}, {false}, {false}, {false}, {false}, {false}}, reportAt(t, page).Reloads)
 
 	stop()
 	assert.NoError(t, <-done)

@@ -21,13 +21,18 @@ func sendTraffic(ctx context.Context, registry *brace.Registry) {
 	for start := time.Now(); sleep(ctx, 50*time.Millisecond) == nil; {
 		for _, name := range registry.Names() {
 			var policy brace.Policy
-			customer := rand.IntN(100)
+			customer := rand.IntN(50)
 			if group, ok := registry.Group(name); ok {
 				policy = group.For(fmt.Sprintf("shop-%d.example", customer))
 			} else {
 				policy, _ = registry.Dependency(name)
 			}
 			calls.Go(func() {
+				ctx, leave := context.WithCancel(ctx)
+				defer leave()
+				if name == "ratings" {
+					defer time.AfterFunc(time.Second, leave).Stop() // Its callers wait for less than its timeout.
+				}
 				_ = policy.Do(ctx, func(ctx context.Context) error { return answer(ctx, name, customer, time.Since(start)) })
 			})
 		}
@@ -39,8 +44,12 @@ func answer(ctx context.Context, name string, customer int, uptime time.Duration
 	switch {
 	case name == "payments" && uptime%(2*time.Minute) > 20*time.Second && uptime%(2*time.Minute) < 80*time.Second,
 		brace.Endpoint(ctx) == "catalog-2:8080",
-		name == "webhooks" && customer < 3:
+		name == "webhooks" && customer == 1:
 		return errUnavailable
+	case name == "webhooks" && customer == 2 && rand.IntN(10) < 7:
+		return brace.NoRetry(errUnavailable)
+	case name == "ratings" && uptime%(5*time.Minute) > 30*time.Second && uptime%(5*time.Minute) < 2*time.Minute:
+		return sleep(ctx, time.Hour)
 	case name == "maps" && overQuota(uptime):
 		return brace.Throttled(errUnavailable, 0)
 	case name == "search":
