@@ -12,6 +12,9 @@ const (
 	maxChanges = 8
 	// Endpoints that change alike within this time have changed together.
 	burstTime = time.Second
+
+	slowed    = "slowed to a learned pace" // It has no rate, since that changes with no event.
+	notSlowed = "no longer slowed"
 )
 
 // A change is something that happened to a breaker, an endpoint or a pace.
@@ -39,7 +42,12 @@ func (l *changeLog) add(now time.Time, c change) {
 		}
 	}
 	i := slices.IndexFunc(*l, func(old change) bool { return old.Of == c.Of })
-	if i >= 0 && (*l)[i].What == c.What && !c.ofEndpoint {
+	switch {
+	case i < 0 || c.ofEndpoint:
+	case c.What == slowed && (*l)[i].What == notSlowed && c.At.Sub((*l)[i].At) < time.Minute:
+		*l = slices.Delete(*l, i, i+1) // The pace was only being measured afresh.
+		return
+	case c.What == (*l)[i].What:
 		c.Times += (*l)[i].Times
 		*l = slices.Delete(*l, i, i+1)
 	}
@@ -77,9 +85,9 @@ func (w *watcher) describeChange(e brace.Event) change {
 		return endpointChange(e, "back in service")
 	case brace.EventPaceChange:
 		if e.Pace == 0 {
-			return change{Of: e.Member, What: "no longer slowed"}
+			return change{Of: e.Member, What: notSlowed}
 		}
-		return change{Of: e.Member, What: "slowed to a learned pace"} // Its rate keeps changing, with no event.
+		return change{Of: e.Member, What: slowed}
 	default:
 		return change{}
 	}

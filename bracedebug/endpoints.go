@@ -41,7 +41,7 @@ func (s *status) listEndpoints(all []brace.EndpointStats, m *memory, q query) {
 		byState[e.State] = append(byState[e.State], e)
 		inService[e.Standby] = inService[e.Standby] || !e.Ejected
 		if e.persistent && !e.Ejected {
-			s.failingParts++
+			s.failingEndpoints++
 		}
 	}
 	s.ejected, s.resting = len(byState["ejected"]), len(byState["resting"])

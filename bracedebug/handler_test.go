@@ -1,6 +1,7 @@
 package bracedebug_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -155,4 +156,26 @@ func TestThePageCanBeReadDuringCallsAndUpdates(t *testing.T) {
 		assert.Equal(s, outcomes{Failed: 40, Refused: 40}, got[0].Recent.outcomes)
 		assert.Equal(s, outcomes{Succeeded: 2000}, got[1].Recent.outcomes)
 	})
+}
+
+func TestThePageAddsNoAllocationToASuccessfulCall(t *testing.T) {
+	allocations := func(mounted bool) (all []int) {
+		registry, err := brace.NewRegistry(brace.RegistryConfig{
+			Dependencies: map[string]brace.Config{"replicas": {Endpoints: []string{"a"}}},
+			Groups:       map[string]brace.GroupConfig{"hooks": {}},
+		})
+		require.NoError(t, err)
+		if mounted {
+			bracedebug.NewHandler(registry)
+		}
+		replicas, _ := registry.Dependency("replicas")
+		hooks, _ := registry.Group("hooks")
+		for _, p := range []brace.Policy{replicas, hooks.For("a")} {
+			all = append(all, int(testing.AllocsPerRun(1000, func() {
+				_ = p.Do(t.Context(), func(ctx context.Context) error { brace.Endpoint(ctx); return nil })
+			})))
+		}
+		return all
+	}
+	assert.Equal(t, allocations(false), allocations(true))
 }

@@ -46,8 +46,8 @@ func TestAHangShowsThoughCallersCancelFirst(t *testing.T) {
 				got := s.worst()
 				assert.Equal(s, "z-hung failing", got.Name+" "+got.Health, name)
 				assert.Equal(s, []string{"100% of calls hung until their callers gave up."}, got.Why, name)
-				require.Len(s, got.Incidents, 1, name)
-				assert.WithinDuration(s, began, got.Incidents[0].Began, 10*time.Second, name)
+				require.NotNil(s, got.Incident, name)
+				assert.WithinDuration(s, began, got.Incident.Began, 10*time.Second, name)
 			})
 		}
 	}

@@ -55,7 +55,8 @@ func (s *status) diagnose(m *memory) {
 	s.diagnoseHang(m)
 	s.diagnosePause(m)
 	s.diagnoseCalls()
-	s.diagnoseParts()
+	s.diagnoseMembers()
+	s.diagnoseEndpoints()
 	s.diagnosePace()
 	s.diagnoseLimits()
 }
@@ -87,7 +88,7 @@ func (s *status) diagnoseBreaker() {
 	case stats.Forced:
 		s.note(h, "The breaker is forced %v, and stays so until it is reset.", stats.State)
 	case stats.State == brace.StateOpen && s.Reason == "outage":
-		s.note(h, "The breaker is open: %s. It keeps trying some calls, and will close by itself.", explain(s.Reason))
+		s.note(h, "The breaker is open: %s. It keeps trying some calls, and closes once they succeed.", explain(s.Reason))
 	case stats.State == brace.StateOpen:
 		s.note(h, "The breaker is open: %s.", explain(s.Reason))
 	case stats.State == brace.StateHalfOpen:
@@ -152,18 +153,21 @@ func (o outcomes) describeLosses() string {
 	return strings.Join(clauses, ", ")
 }
 
-func (s *status) diagnoseParts() {
-	kind, all := "Endpoints", len(s.Endpoints)+s.EndpointsLeftOut
-	if s.Group {
-		kind, all = "Members", s.Stats.Members
+func (s *status) diagnoseMembers() {
+	if s.failingMembers > 0 {
+		s.note(degraded, "Members failing with a closed breaker: %s of %s.", count(s.failingMembers), count(s.Stats.Members))
 	}
+}
+
+func (s *status) diagnoseEndpoints() {
+	all := len(s.Endpoints) + s.EndpointsLeftOut
 	if s.onStandby {
 		s.note(failing, "Every endpoint is ejected. The standby has taken over, but only for reads.")
 	} else if s.ejected > 0 {
 		s.note(degraded, "Endpoints ejected: %s of %s.", count(s.ejected), count(all))
 	}
-	if s.failingParts > 0 {
-		s.note(degraded, "%s failing: %s of %s.", kind, count(s.failingParts), count(all))
+	if s.failingEndpoints > 0 {
+		s.note(degraded, "Endpoints failing: %s of %s.", count(s.failingEndpoints), count(all))
 	}
 	if s.resting > 0 {
 		s.note(degraded, "Endpoints resting after being throttled: %s of %s.", count(s.resting), count(all))

@@ -97,6 +97,7 @@ func TestThePaceShownIsThePresentOne(t *testing.T) {
 			}
 			assert.InEpsilon(s, perSecond, s.worst().Stats.Pace, 0.3)
 		}
+		assert.Equal(s, []change{{What: "slowed to a learned pace", Times: 1}}, s.worst().Changes)
 		text := s.text("")
 		assert.Regexp(s, `The slowest quota now allows 1\d attempts a second`, text)
 		assert.NotRegexp(s, `\b2(\.\d)?( attempts|/s)`, text)

@@ -109,7 +109,7 @@ func (in *incident) cost() string {
 }
 
 func (in *incident) asChange() change {
-	return change{At: in.last.UTC(), What: "recovered, after " + in.cost(), Times: 1}
+	return change{At: in.last.UTC(), What: "stopped failing, after " + in.cost(), Times: 1}
 }
 
 // An incidentReport says since when calls have been lost, or that they no longer are.
@@ -118,44 +118,46 @@ type incidentReport struct {
 	Began  time.Time `json:"began"`
 	Ended  time.Time `json:"ended,omitzero"`
 	losses
-	What string `json:"what"`
+	Better bool   `json:"better"` // It has ended, or looks to be ending.
+	What   string `json:"what"`
 }
 
-// reportIncidents follows diagnose. A recovery is no headline beside new trouble as bad.
-func (s *status) reportIncidents(now time.Time, major, minor incident) {
-	news := func(r incidentReport) bool {
-		return r.Ended.IsZero() || (now.Sub(r.Ended) < newsTime && s.Health < r.Health)
-	}
-	if major.confirmed {
-		if r := s.describeIncident(now, major, failing); news(r) {
-			s.Incidents = append(s.Incidents, r)
-		} else {
-			s.Changes.insert(major.asChange())
-		}
-	}
-	separate := !major.confirmed || minor.began.After(major.last)
+// reportIncident follows diagnose. It gives one headline at most, and lists a major incident
+// that does not get it among the changes.
+func (s *status) reportIncident(now time.Time, major, minor incident) {
 	lingers := s.Recent.health() == degraded && minor.last.After(major.last)
-	if minor.confirmed && (separate || lingers) {
-		if r := s.describeIncident(now, minor, degraded); news(r) {
-			s.Incidents = append(s.Incidents, r)
-		}
+	headline, level := major, failing
+	if minor.confirmed && (!major.confirmed || minor.began.After(major.last) || lingers) {
+		headline, level = minor, degraded
+	}
+	if !headline.confirmed {
+		return
+	}
+	r := s.describeIncident(now, headline, level)
+	// A recovery is no headline once it is old, or beside new trouble that is as bad.
+	if r.Ended.IsZero() || (now.Sub(r.Ended) < newsTime && s.Health < level) {
+		s.Incident = &r
+	}
+	if major.confirmed && (s.Incident == nil || level != failing) {
+		s.Changes.insert(major.asChange())
 	}
 }
 
 func (s *status) describeIncident(now time.Time, in incident, level health) incidentReport {
 	r := incidentReport{Health: level, Began: in.began.UTC(), losses: in.during}
-	word := map[health]string{failing: "Failing", degraded: "Degraded"}[level]
+	word, sinceLast := map[health]string{failing: "Failing", degraded: "Degraded"}[level], now.Sub(in.last)
 	switch {
 	case s.Recent.health() < level && in.after.Calls > in.after.Lost:
-		r.Ended = in.last.UTC()
-		r.What = fmt.Sprintf("Recovered at %s, %s ago, after %s.", clock(in.last), span(now.Sub(in.last)), in.cost())
+		r.Ended, r.Better = in.last.UTC(), true
+		r.What = fmt.Sprintf("Recovered at %s, %s ago, after %s.", clock(in.last), span(sinceLast), in.cost())
 	case s.Recent.health() == idle:
-		r.What = fmt.Sprintf("%s from %s until its latest call, %s ago.", word, clock(in.began), span(now.Sub(in.last)))
+		r.What = fmt.Sprintf("%s from %s until its latest call, %s ago.", word, clock(in.began), span(sinceLast))
+	case in.recovering() && sinceLast >= slotLength:
+		r.Better = true
+		r.What = fmt.Sprintf("Recovering: %s of calls have succeeded for %s. It was %v from %s.",
+			percent(1-in.after.share()), span(sinceLast), level, clock(in.began))
 	default:
 		r.What = fmt.Sprintf("%s since %s, for %s.", word, clock(in.began), span(now.Sub(in.began)))
-		if in.recovering() && now.Sub(in.last) >= slotLength {
-			r.What += fmt.Sprintf(" Recovering: %s of calls have succeeded in the last %s.", percent(1-in.after.share()), span(now.Sub(in.last)))
-		}
 	}
 	return r
 }

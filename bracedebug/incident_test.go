@@ -16,22 +16,22 @@ func TestThePageSaysSinceWhenCallsFailAndThatItIsOver(t *testing.T) {
 		const gap = 100 * time.Millisecond
 		payments := s.dependency("payments", brace.Config{Retry: noRetry})
 		every(gap, 10*time.Minute, s.failSome(payments, 0, 1))
-		assert.Empty(s, s.worst().Incidents)
+		assert.Nil(s, s.worst().Incident)
 
 		every(gap, 8*time.Minute, s.failSome(payments, 7, 10))
 		assert.Equal(s, brace.StateClosed, s.worst().Stats.State)
 		assert.Contains(s, s.text(""), "Failing since 00:10:00 UTC, for 8 min. 70% of calls failed.")
 
 		every(gap, 20*time.Second, s.failSome(payments, 0, 1))
-		assert.Contains(s, s.text(""), "Recovering: 100% of calls have succeeded in the last 20 s.")
+		assert.Contains(s, s.text(""), "Recovering: 100% of calls have succeeded for 20 s. It was failing from 00:10:00 UTC.")
 
 		every(gap, 160*time.Second, s.failSome(payments, 0, 1))
 		assert.Equal(s, "ok", s.worst().Health)
 		assert.Contains(s, s.text(""), "Recovered at 00:17:59 UTC, 3 min ago, after losing 3,360 of 4,797 calls in 8 min.")
 
 		time.Sleep(3 * time.Hour)
-		assert.Empty(s, s.worst().Incidents)
-		assert.Contains(s, s.text(""), "3 h ago recovered, after losing 3,360 of 4,797 calls in 8 min")
+		assert.Nil(s, s.worst().Incident)
+		assert.Contains(s, s.text(""), "3 h ago stopped failing, after losing 3,360 of 4,797 calls in 8 min")
 	})
 }
 
@@ -56,14 +56,16 @@ func TestAnIncidentIsDatedAtAnyRateAndAmongStrayFailures(t *testing.T) {
 			began := run(10*time.Minute, tc.stray)
 			ended := run(tc.lasts, tc.share)
 			s.call(payments, 1, fail)
-			got := s.worst().Incidents
-			require.Len(s, got, 1, "%+v", tc)
-			assert.Equal(s, tc.health, got[0].Health, "%+v", tc)
-			assert.WithinDuration(s, began, got[0].Began, tc.slack, "%+v", tc)
-			assert.Zero(s, got[0].Ended, "%+v", tc)
+			got := s.worst().Incident
+			require.NotNil(s, got, "%+v", tc)
+			assert.Equal(s, tc.health, got.Health, "%+v", tc)
+			assert.WithinDuration(s, began, got.Began, tc.slack, "%+v", tc)
+			assert.Zero(s, got.Ended, "%+v", tc)
 
-			run(10*time.Minute, tc.stray)
-			assert.WithinDuration(s, ended, s.worst().Incidents[0].Ended, tc.slack, "%+v", tc)
+			run(10*time.Minute, tc.stray/5)
+			got = s.worst().Incident
+			require.NotNil(s, got, "%+v", tc)
+			assert.WithinDuration(s, ended, got.Ended, tc.slack, "%+v", tc)
 		})
 	}
 }
@@ -75,7 +77,7 @@ func TestASecondIncidentHasItsOwnStartAndKeepsTheFirstInView(t *testing.T) {
 		every(time.Second, 8*time.Minute, s.failSome(payments, 0, 1))
 		every(time.Second, 30*time.Second, s.failSome(payments, 1, 1))
 		assert.Contains(s, s.text(""), "Failing since 00:10:00 UTC, for 30 s.")
-		assert.Equal(s, []change{{What: "recovered, after losing 120 of 120 calls in 119\u00a0s", Times: 1}}, s.worst().Changes)
+		assert.Equal(s, []change{{What: "stopped failing, after losing 120 of 120 calls in 119\u00a0s", Times: 1}}, s.worst().Changes)
 	})
 }
 
@@ -95,5 +97,15 @@ func TestAnOpenBreakerHasATimeThoughFewCallsAreLost(t *testing.T) {
 		s.call(payments, 1, fail)
 		time.Sleep(20 * time.Second)
 		assert.Contains(s, s.text(""), "Failing since 00:00:00 UTC, for 20 s. The breaker is open")
+	})
+}
+
+func TestLesserTroubleThatGoesOnIsNoRecovery(t *testing.T) {
+	withService(t, func(s service) {
+		payments := s.dependency("payments", sturdy)
+		every(100*time.Millisecond, 2*time.Minute, s.failSome(payments, 1, 1))
+		every(100*time.Millisecond, 3*time.Minute, s.failSome(payments, 1, 30))
+		assert.Equal(s, "Degraded since 00:00:00\u00a0UTC, for 5\u00a0min.", s.worst().Incident.What)
+		assert.Contains(s, s.text(""), "3 min ago stopped failing, after losing 1,201 of 1,201 calls in 2 min")
 	})
 }

@@ -111,7 +111,7 @@ type status struct {
 	}
 	Changes   []change
 	Members   []brace.Member
-	Incidents []incident
+	Incident  *incident
 	Endpoints []endpoint
 	LeftOut   int `json:"members_left_out"`
 }

@@ -28,7 +28,7 @@ func (s *status) listMembers(g *brace.Group, records map[uint64]record, q query)
 	for state := range g.Members() {
 		m := member{state, records[partID(state.Key)]}
 		if m.persistent && m.State == brace.StateClosed {
-			s.failingParts++
+			s.failingMembers++
 		}
 		wanted := m.State != brace.StateClosed || m.Forced || m.persistent
 		if q.text != "" {

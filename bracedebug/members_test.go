@@ -36,7 +36,7 @@ func TestAGroupNamesItsWorstMembersThoughTheirBreakersAreClosed(t *testing.T) {
 		run(3*time.Minute, 2, 7)
 		got := s.worst()
 		assert.Equal(s, "degraded", got.Health)
-		assert.Equal(s, []string{"Members failing: 2 of 203."}, got.Why)
+		assert.Equal(s, []string{"Members failing with a closed breaker: 2 of 203."}, got.Why)
 		assert.Equal(s, []string{"worst", "bad"}, keys(got.Members))
 		assert.Contains(s, s.text(""), "worst failing lost 35 of its last 50 calls, failing for 3 min")
 		assert.Contains(s, s.text("key=WORST"), "worst failing lost 35")

@@ -23,15 +23,15 @@ type report struct {
 
 // A status is about one dependency or group.
 type status struct {
-	Name      string           `json:"name"`
-	Group     bool             `json:"group"`
-	Health    health           `json:"health"`
-	Why       []string         `json:"why,omitempty"`
-	Incidents []incidentReport `json:"incidents,omitempty"`
-	Reason    string           `json:"breaker_reason,omitempty"`
-	Recent    recent           `json:"recent"`
-	Stats     brace.Stats      `json:"stats"`
-	Changes   changeLog        `json:"changes,omitempty"`
+	Name     string          `json:"name"`
+	Group    bool            `json:"group"`
+	Health   health          `json:"health"`
+	Why      []string        `json:"why,omitempty"`
+	Incident *incidentReport `json:"incident,omitempty"`
+	Reason   string          `json:"breaker_reason,omitempty"`
+	Recent   recent          `json:"recent"`
+	Stats    brace.Stats     `json:"stats"`
+	Changes  changeLog       `json:"changes,omitempty"`
 
 	Members        []member `json:"members,omitempty"` // In a search, those that match.
 	MembersLeftOut int      `json:"members_left_out,omitempty"`
@@ -43,9 +43,9 @@ type status struct {
 	FoundEndpoints        []endpoint `json:"found_endpoints,omitempty"`
 	FoundEndpointsLeftOut int        `json:"found_endpoints_left_out,omitempty"`
 
-	failingParts     int // members or endpoints that keep losing calls, and are still in use
-	ejected, resting int
-	onStandby        bool
+	failingMembers, failingEndpoints int // that keep losing calls, and are still in use
+	ejected, resting                 int
+	onStandby                        bool
 }
 
 func (h *handler) report(key string) report {
@@ -59,14 +59,20 @@ func (h *handler) report(key string) report {
 		r.Dependencies = append(r.Dependencies, s)
 	}
 	slices.SortStableFunc(r.Dependencies, func(a, b status) int {
-		return cmp.Or(cmp.Compare(b.Health, a.Health), cmp.Compare(b.tenthsLost(), a.tenthsLost()), cmp.Compare(len(b.Incidents), len(a.Incidents)))
+		return cmp.Or(cmp.Compare(b.Health, a.Health), cmp.Compare(b.trouble(), a.trouble()))
 	})
 	r.At = time.Now().UTC()
 	return r
 }
 
-// tenthsLost is coarse, so that rows do not swap places at every refresh.
-func (s status) tenthsLost() int { return int(10 * s.Recent.lostShare()) }
+// trouble orders rows of one health. It is coarse, so that they do not swap places at every refresh.
+func (s status) trouble() int {
+	tenthsLost := int(10 * s.Recent.lostShare())
+	if s.Incident != nil {
+		return tenthsLost + 1
+	}
+	return tenthsLost
+}
 
 func (h *handler) status(name string, q query) status {
 	s := status{Name: name, Found: q.matches(name)}
@@ -86,6 +92,6 @@ func (h *handler) status(name string, q query) status {
 	}
 	s.Recent, s.Changes = m.recent, m.changes
 	s.diagnose(m)
-	s.reportIncidents(m.now, m.major, m.minor)
+	s.reportIncident(m.now, m.major, m.minor)
 	return s
 }

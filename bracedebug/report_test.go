@@ -192,7 +192,7 @@ func TestALongOutageDoesNotPushOutHowItBegan(t *testing.T) {
 		assert.Equal(s, []change{
 			{What: "breaker opened: forced by an operator", Times: 1},
 			{What: "breaker closed", Times: 1},
-			{What: "recovered, after losing 31 of 31 calls in 60\u00a0min", Times: 1},
+			{What: "stopped failing, after losing 31 of 31 calls in 60\u00a0min", Times: 1},
 			{What: "breaker opened again: a probe failed", Times: 30},
 			{What: "breaker opened: too many calls failed in a row", Times: 1},
 		}, s.worst().Changes)
@@ -234,7 +234,7 @@ func TestSavedCallsAreCounted(t *testing.T) {
 		s.call(s.group("hooks", brace.Config{}).For("a"), 2, secondTime)
 
 		assert.Equal(s, 3, s.worst().Recent.Saved)
-		assert.Contains(s, s.text(""), " 3 total 7 ")
+		assert.Contains(s, s.text(""), " 3 (7 total) ")
 		assert.Contains(s, s.text(""), "9 calls saved")
 	})
 }
@@ -304,7 +304,7 @@ func TestSettingsAreShownAsTheyWereWritten(t *testing.T) {
 			s.dependency("payments", cfg)
 			s.group("hooks", cfg)
 			assert.Contains(s, s.text(""), "payments "+want+" 0 0 12.5/s 7 ")
-			assert.Contains(s, s.text(""), "hooks group of 0 "+want+" 0 of 10,000 0 12.5/s least 7 ")
+			assert.Contains(s, s.text(""), "hooks group of 0 "+want+" 0 of 10,000 0 12.5/s 7 (lowest) ")
 		})
 	}
 }

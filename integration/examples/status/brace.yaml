@@ -6,6 +6,7 @@ dependencies:
     send_keys: true
   search:
     timeout: 150ms
+    idempotent: true
   reports:
     timeout: 5s
     bulkhead: {max_concurrent: 10, max_queue: 5}
