@@ -7,7 +7,9 @@
 //	telemetry := braceotel.NewTelemetry(braceotel.Config{})
 //	payments, err := telemetry.New(brace.Config{Name: "payments"})
 //
-// The directory monitoring has Prometheus alert rules and a Grafana dashboard.
+// The directory monitoring has Prometheus alert rules and a Grafana dashboard. They
+// expect the exporter's default names, in which dots become underscores, counters end
+// in _total, and times in _seconds.
 //
 // # Metrics
 //
@@ -17,6 +19,7 @@
 //
 //	brace.calls                    counter    calls that have ended [outcome, reason]
 //	brace.call.duration            histogram  a call, with all attempts and pauses [outcome]
+//	brace.saved_calls              counter    calls that succeeded only through a retry, a hedge or another endpoint
 //	brace.late_failures            counter    successful calls whose body or stream then failed [reason]
 //	brace.attempt.duration         histogram  one attempt; its count is the load that was sent [outcome]
 //	brace.attempt.timeouts         counter    attempts that ran out of their own time
@@ -31,7 +34,8 @@
 //	brace.breaker.transitions      counter    changes of state [from, to]
 //	brace.breaker.forced           level      1 while the breaker, or one of a group's, is forced
 //	brace.breaker.fleet_lost       level      1 while the breaker cannot reach its fleet
-//	brace.rate_limit.pace          gauge      attempts a second that a known or learned quota allows
+//	brace.rate_limit.pace          gauge      attempts a second that the slowest known or learned quota allows
+//	brace.rate_limit.pause         gauge      what is left of the longest pause that holds a quota's calls back
 //	brace.waiting                  level      calls that wait for the pace, the breaker or the budget
 //	brace.queue.duration           histogram  a wait in any queue that ended in a permit [reason, priority]
 //	brace.bulkhead.in_use          level      calls that hold a permit
@@ -55,11 +59,15 @@
 // have buckets from 1 ms to 60 s, which an SDK view can change.
 //
 // A group is one dependency, with its members' counts added up. Its bulkhead is the
-// overall cap, and it has no state, budget, pace, adaptive limit or time limit.
+// overall cap, and it has no state or adaptive limit. Its budget is the least of its
+// members', its pace the slowest, and its time limit and pause the longest.
+//
+// The default breaker of [brace.New] is never half-open: through an outage it is open,
+// and lets samples through. A disabled breaker is closed, unless it is forced.
 //
 // # Attributes
 //
-// No attribute of a metric holds a key, tenant, address or error text.
+// No attribute of a metric holds a key, quota, tenant, address or error text.
 //
 //   - outcome is success (also a proper "no", such as a 404), failure, or neutral
 //     (refused, throttled, or the caller left). For dedup it is a [dedup.Outcome].

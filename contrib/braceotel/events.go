@@ -17,6 +17,9 @@ func (s *subject) observe(ctx context.Context, e brace.Event) {
 	case brace.EventCall:
 		s.add(ctx, s.calls, 1, labels{outcome: e.Outcome.String(), reason: cmp.Or(e.Reason, "none")})
 		s.record(ctx, s.callDuration, e.Duration, labels{outcome: e.Outcome.String()})
+		if e.Saved {
+			s.add(ctx, s.savedCalls, 1, labels{})
+		}
 	case brace.EventAttempt:
 		s.record(ctx, s.attemptDuration, e.Duration, labels{outcome: e.Outcome.String()})
 	case brace.EventQueued:

@@ -2,6 +2,7 @@ package braceotel_test
 
 import (
 	"context"
+	"maps"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -131,4 +132,23 @@ func BenchmarkCall(b *testing.B) {
 	without.Breaker().ForceOpen()
 	run("refused/metrics=off", without)
 	run("refused/metrics=on", with)
+}
+
+func TestTheDefaultBreakerIsOpenThroughAnOutageAndNeverHalfOpen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newService(t, braceotel.Config{})
+		payments := s.dependency(brace.Config{Name: "payments"})
+		for range 1000 {
+			_ = payments.Do(t.Context(), fail)
+			time.Sleep(100 * time.Millisecond)
+		}
+		assert.Subset(t, s.scrape().about("payments"), page{"breaker_state state=open": 1, "breaker_state state=half-open": 0})
+
+		for payments.Do(t.Context(), succeed) != nil {
+			time.Sleep(100 * time.Millisecond)
+		}
+		got := s.scrape().about("payments")
+		maps.DeleteFunc(got, func(series string, _ float64) bool { return !strings.HasPrefix(series, "breaker_transitions") })
+		assert.Equal(t, page{"breaker_transitions_total from=closed to=open": 1, "breaker_transitions_total from=open to=closed": 1}, got)
+	})
 }

@@ -18,9 +18,10 @@ var states = []brace.State{brace.StateClosed, brace.StateOpen, brace.StateHalfOp
 
 // watch reads s's gauges from src from now on, and reports whether it did not before.
 func (s *subject) watch(src source) (isNew bool) {
-	// A series that is born at 1 shows no increase, so alerts would miss it.
+	// A series that is born at 1 shows no increase, so a query would miss it.
 	opening := labels{from: brace.StateClosed.String(), to: brace.StateOpen.String()}
 	s.add(context.Background(), s.transitions, 0, opening)
+	s.add(context.Background(), s.savedCalls, 0, labels{})
 	if s.shared() {
 		return true
 	}
@@ -36,7 +37,7 @@ type gauges struct {
 	adaptiveInUse, adaptiveLimit, adaptiveWaiting metric.Int64Observable
 	members, openMembers, endpoints               metric.Int64Observable
 	waiting                                       metric.Int64Observable
-	pace, timeLimit                               metric.Float64Observable
+	pace, pause, timeLimit                        metric.Float64Observable
 }
 
 func registerGauges(meter metric.Meter, watched func() []*subject) {
@@ -62,7 +63,9 @@ func registerGauges(meter metric.Meter, watched func() []*subject) {
 		endpoints:       level("brace.endpoints", "{endpoint}", "Endpoints in each state."),
 		waiting:         level("brace.waiting", "{call}", "Calls that wait for the pace, or patiently for the breaker or the budget."),
 		pace: handled(meter.Float64ObservableGauge("brace.rate_limit.pace",
-			metric.WithUnit("{attempt}/s"), metric.WithDescription("The rate that a known or learned quota allows, while there is one."))),
+			metric.WithUnit("{attempt}/s"), metric.WithDescription("The rate that the slowest known or learned quota allows, while there is one."))),
+		pause: handled(meter.Float64ObservableGauge("brace.rate_limit.pause",
+			metric.WithUnit("s"), metric.WithDescription("What is left of the longest pause that holds a quota's calls back, while there is one."))),
 		timeLimit: handled(meter.Float64ObservableGauge("brace.attempt.time_limit",
 			metric.WithUnit("s"), metric.WithDescription("The timeout of the next attempt."))),
 	}
@@ -76,7 +79,7 @@ func registerGauges(meter metric.Meter, watched func() []*subject) {
 			}
 		}
 		return nil
-	}, append(all, g.pace, g.timeLimit)...))
+	}, append(all, g.pace, g.pause, g.timeLimit)...))
 }
 
 // A reading reports one subject's gauges. It leaves out what the subject does
@@ -96,15 +99,7 @@ func (r reading) dependency(d *brace.Dependency) {
 		r.set(r.forced, oneIf(stats.Forced), labels{})
 		r.set(r.fleetLost, oneIf(stats.FleetLost), labels{})
 	}
-	if stats.BudgetLeft >= 0 {
-		r.set(r.budgetLeft, stats.BudgetLeft, labels{})
-	}
-	if stats.Timeout > 0 {
-		r.observer.ObserveFloat64(r.timeLimit, stats.Timeout.Seconds(), r.subject.options(labels{}).observe...)
-	}
-	if stats.Pace > 0 {
-		r.observer.ObserveFloat64(r.pace, stats.Pace, r.subject.options(labels{}).observe...)
-	}
+	r.limits(stats)
 	if stats.Pace > 0 || stats.Waiting > 0 || stats.BudgetLeft >= 0 || d.Breaker() != nil {
 		r.set(r.waiting, stats.Waiting, labels{})
 	}
@@ -115,6 +110,16 @@ func (r reading) dependency(d *brace.Dependency) {
 	}
 	r.bulkhead(stats.Bulkhead)
 	r.replicas(d.Endpoints())
+}
+
+// limits reports what dependencies and groups both have.
+func (r reading) limits(stats brace.Stats) {
+	if stats.BudgetLeft >= 0 {
+		r.set(r.budgetLeft, stats.BudgetLeft, labels{})
+	}
+	r.setIfPositive(r.timeLimit, stats.Timeout.Seconds())
+	r.setIfPositive(r.pace, stats.Pace)
+	r.setIfPositive(r.pause, stats.PausedFor.Seconds())
 }
 
 // replicas counts endpoints by state. Their addresses may hold credentials and come
@@ -144,6 +149,7 @@ func (r reading) group(stats brace.Stats) {
 	r.set(r.waiting, stats.Waiting, labels{})
 	r.set(r.members, stats.Members, labels{})
 	r.set(r.openMembers, stats.OpenMembers, labels{})
+	r.limits(stats)
 	r.bulkhead(stats.Bulkhead)
 }
 
@@ -157,6 +163,12 @@ func (r reading) bulkhead(u brace.Usage) {
 
 func (r reading) set(gauge metric.Int64Observable, v int, l labels) {
 	r.observer.ObserveInt64(gauge, int64(v), r.subject.options(l).observe...)
+}
+
+func (r reading) setIfPositive(gauge metric.Float64Observable, v float64) {
+	if v > 0 {
+		r.observer.ObserveFloat64(gauge, v, r.subject.options(labels{}).observe...)
+	}
 }
 
 func oneIf(b bool) int {

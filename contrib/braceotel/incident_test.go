@@ -24,8 +24,8 @@ func incident(t *testing.T, look func(*testing.T, service), opts ...metric.Optio
 	synctest.Test(t, func(t *testing.T) {
 		s := newService(t, braceotel.Config{}, opts...)
 		for _, trouble := range []func(context.Context, service){
-			hedgeSlowSearches, repeatCharges, loseTheFleet, callDeadWebhooks, fillInventory, breakPayments,
-			breakAStream, loseAReplica, forceTheArchiveOpen, exceedAQuota, overloadReports,
+			hedgeSlowSearches, repeatCharges, abandonRatings, loseTheFleet, callDeadWebhooks, fillInventory, breakPayments,
+			breakAStream, loseAReplica, forceTheArchiveOpen, exceedAQuota, pauseAQuota, overloadReports,
 		} {
 			trouble(t.Context(), s)
 		}
@@ -139,6 +139,24 @@ func exceedAQuota(ctx context.Context, s service) {
 	synctest.Wait()
 }
 
+// pauseAQuota spends one tenant's quota for ten minutes.
+func pauseAQuota(ctx context.Context, s service) {
+	models := s.NewGroup(brace.GroupConfig{Member: brace.Config{Name: "models", Timeout: 1250 * time.Millisecond}})
+	for range 20 {
+		_ = models.For("tenant").Do(brace.WithQuota(ctx, "key-4242"), func(context.Context) error { return brace.Throttled(errDown, 10*time.Minute) })
+		time.Sleep(50 * time.Millisecond)
+	}
+}
+
+// abandonRatings has a write time out, and then a caller leave first.
+func abandonRatings(ctx context.Context, s service) {
+	ratings := s.dependency(brace.Config{Name: "ratings"})
+	_ = ratings.Do(ctx, hang)
+	ctx, cancel := context.WithCancel(ctx)
+	time.AfterFunc(time.Second, cancel)
+	_ = ratings.Do(ctx, hang)
+}
+
 // forceTheArchiveOpen has a call of every priority refused, each for another tenant.
 func forceTheArchiveOpen(ctx context.Context, s service) {
 	archive := s.dependency(brace.Config{Name: "archive"})
@@ -206,6 +224,7 @@ func TestScrapeTellsWhatHappened(t *testing.T) {
 			"attempt_duration_seconds_sum outcome=success":         0.1,
 			"attempt_duration_seconds_count outcome=failure":       5,
 			"attempt_duration_seconds_sum outcome=failure":         1,
+			"saved_calls_total":                                    1,
 			"attempt_timeouts_total":                               1,
 			"attempt_time_limit_seconds":                           1,
 			"retries_made_total reason=timeout":                    1,
@@ -252,6 +271,12 @@ func TestScrapeTellsWhatHappened(t *testing.T) {
 			assert.NotRegexp(t, `4242|\.example|tenant`, series)
 		}
 		assert.Subset(t, got.about("maps"), page{"attempt_throttled_total": 1, "rate_limit_pace_per_second": 0.01, "waiting": 3})
+		assert.Subset(t, got.about("models"), page{"attempt_time_limit_seconds": 1.25, "retry_budget_left": 10})
+		assert.InDelta(t, 600, got.about("models")["rate_limit_pause_seconds"], 30)
+		assert.Subset(t, got.about("ratings"), page{
+			"calls_total outcome=failure reason=outcome_unknown": 1, "retries_withheld_total reason=outcome_unknown": 1,
+			"calls_total outcome=neutral reason=canceled": 1,
+		})
 		assert.Subset(t, got.about("feed"), page{"late_failures_total reason=error": 1})
 		assert.Subset(t, got.about("archive"), page{
 			"breaker_forced": 1,

@@ -15,7 +15,7 @@ type instruments struct {
 	hedgesMade, hedgesWithheld              metric.Int64Counter
 	refusals, observedRefusals              metric.Int64Counter
 	throttled, ejections, lateFailures      metric.Int64Counter
-	dedupRequests                           metric.Int64Counter
+	savedCalls, dedupRequests               metric.Int64Counter
 }
 
 func newInstruments(meter metric.Meter) instruments {
@@ -28,6 +28,7 @@ func newInstruments(meter metric.Meter) instruments {
 	}
 	return instruments{
 		calls:            counter("brace.calls", "{call}", "Calls that have ended."),
+		savedCalls:       counter("brace.saved_calls", "{call}", "Calls that succeeded only through a retry, a hedge or another endpoint."),
 		lateFailures:     counter("brace.late_failures", "{call}", "Calls that counted as successes, and whose body or stream then failed."),
 		callDuration:     histogram("brace.call.duration", "Time of a call, with all its attempts and pauses."),
 		attemptDuration:  histogram("brace.attempt.duration", "Time of one attempt."),

@@ -67,6 +67,8 @@ func TestNamesKindsAndUnitsDoNotChange(t *testing.T) {
 			"brace.waiting level {call}",
 			"brace.endpoints level {endpoint}",
 			"brace.endpoint.ejections counter {ejection}",
+			"brace.saved_calls counter {call}",
+			"brace.rate_limit.pause gauge s",
 		}, got)
 	}, metric.WithReader(reader))
 }
@@ -150,7 +152,7 @@ func TestRebuiltDependencyKeepsItsCountersAndShowsItsOwnGauges(t *testing.T) {
 func TestChainHasNoGaugesForPoliciesThatItLacks(t *testing.T) {
 	s := newService(t, braceotel.Config{})
 	s.Observe("bare", brace.Chain())
-	assert.Equal(t, page{"breaker_transitions_total from=closed to=open": 0, "adaptive_limit_in_use": 0}, s.scrape().about("bare"))
+	assert.Equal(t, page{"breaker_transitions_total from=closed to=open": 0, "saved_calls_total": 0, "adaptive_limit_in_use": 0}, s.scrape().about("bare"))
 }
 
 func TestUsersObserversStillRun(t *testing.T) {

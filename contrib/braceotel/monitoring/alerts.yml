@@ -3,7 +3,7 @@ groups:
   - name: brace
     rules:
       - alert: BraceBreakerOpen
-        # Only a call can close a breaker, so an idle one proves nothing.
+        # A breaker with a cool-down needs a call to close, so an idle one proves nothing.
         expr: |
           sum by (job, brace_dependency) (brace_breaker_state{brace_state!="closed"}) > 0
           and sum by (job, brace_dependency) (rate(brace_calls_total[5m])) > 0
@@ -40,6 +40,17 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.brace_dependency }} fail, retries included."
+
+      - alert: BraceCallsAbandoned
+        # A hang is no failure while callers cancel before the timeout. Some always leave early, so the share is high.
+        expr: |
+          sum by (job, brace_dependency) (rate(brace_calls_total{brace_outcome="neutral", brace_reason="canceled"}[5m]))
+          / sum by (job, brace_dependency) (rate(brace_calls_total[5m])) > 0.5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Callers give up on {{ $value | humanizePercentage }} of calls to {{ $labels.brace_dependency }}, which may be hanging."
 
       - alert: BraceResultsFailing
         # These calls count as successes, because they failed only after they returned.

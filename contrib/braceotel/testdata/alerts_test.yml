@@ -44,6 +44,7 @@ tests:
       - {series: 'brace_calls_total{brace_dependency="fine", brace_outcome="success", brace_reason="error"}', values: 0+70x10}
       - {series: 'brace_calls_total{brace_dependency="fine", brace_outcome="failure", brace_reason="timeout"}', values: 0+4x10}
       - {series: 'brace_calls_total{brace_dependency="fine", brace_outcome="neutral", brace_reason="canceled"}', values: 0+26x10}
+      - {series: 'brace_calls_total{brace_dependency="hung", brace_outcome="neutral", brace_reason="canceled"}', values: 0+50x10}
     alert_rule_test:
       - alertname: BraceCallsFailing
         eval_time: 10m
@@ -55,6 +56,11 @@ tests:
         exp_alerts:
           - exp_labels: {brace_dependency: bad, severity: warning}
             exp_annotations: {summary: A limit refuses 20% of calls to bad.}
+      - alertname: BraceCallsAbandoned
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {brace_dependency: hung, severity: warning}
+            exp_annotations: {summary: "Callers give up on 100% of calls to hung, which may be hanging."}
 
   - interval: 1m
     input_series:
