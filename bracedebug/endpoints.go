@@ -18,8 +18,9 @@ type endpoint struct {
 	host   string
 }
 
-// endpointStates has the worst first. An idle endpoint has had no success lately.
-var endpointStates = []string{"ejected", "failing", "resting", "warming", "idle", "ok"}
+// endpointStates has the worst first. An idle endpoint has had no success lately, which
+// is as it should be for a standby.
+var endpointStates = []string{"ejected", "failing", "resting", "warming", "idle", "ok", "standby"}
 
 // listEndpoints keeps the worst maxListed, and as many that match q.
 func (s *status) listEndpoints(all []brace.EndpointStats, m *memory, q query) {
@@ -81,10 +82,12 @@ func judgeEndpoint(stats brace.EndpointStats, r record, sharing int, okSince tim
 		e.State = "resting"
 	case e.Warming:
 		e.State = "warming"
-	case !e.succeededAt.After(okSince) || e.Attempts <= e.Failures:
-		e.State = "idle"
-	default:
+	case e.succeededAt.After(okSince) && e.Attempts > e.Failures:
 		e.State = "ok"
+	case e.Standby:
+		e.State = "standby"
+	default:
+		e.State = "idle"
 	}
 	return e
 }

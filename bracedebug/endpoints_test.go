@@ -58,6 +58,7 @@ func TestOnlyTheHostOfAnEndpointIsShown(t *testing.T) {
 func TestAStandbyThatHasTakenOverShows(t *testing.T) {
 	withService(t, func(s service) {
 		d := s.dependency("replicas", brace.Config{Endpoints: []string{"main-1", "main-2"}, Standby: []string{"spare"}})
+		assert.Equal(s, map[string]int{"idle": 2, "standby": 1}, states(s.worst().Endpoints))
 		s.call(d, 1000, failAt("main"))
 		assert.Equal(s, "failing", s.worst().Health)
 		assert.Contains(s, s.worst().Why, "Every endpoint is ejected. The standby has taken over, but only for reads.")

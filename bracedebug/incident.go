@@ -30,6 +30,9 @@ const (
 	quietTime   = time.Minute
 	sparedCalls = 10
 
+	// While its label stands, an incident is called recovering only if so many times fewer are lost.
+	clearlyBetter = 10
+
 	// Fewer lost calls than this may well be chance.
 	fewLosses = 3
 
@@ -150,9 +153,12 @@ func (s *status) describeIncident(now time.Time, in incident, level health) inci
 	case s.Recent.health() < level && in.after.Calls > in.after.Lost:
 		r.Ended, r.Better = in.last.UTC(), true
 		r.What = fmt.Sprintf("Recovered at %s, %s ago, after %s.", clock(in.last), span(sinceLast), in.cost())
+		if !in.recovering() { // A quiet client's few successes may be luck.
+			r.What = fmt.Sprintf("May have recovered: %s succeeded since %s, after %s.", plural(in.after.Calls-in.after.Lost, "call"), clock(in.last), in.cost())
+		}
 	case s.Recent.health() == idle:
 		r.What = fmt.Sprintf("%s from %s until its latest call, %s ago.", word, clock(in.began), span(sinceLast))
-	case in.recovering() && sinceLast >= slotLength:
+	case in.recovering() && sinceLast >= slotLength && in.after.share() <= in.during.share()/clearlyBetter:
 		r.Better = true
 		r.What = fmt.Sprintf("Recovering: %s of calls have succeeded for %s. It was %v from %s.",
 			percent(1-in.after.share()), span(sinceLast), level, clock(in.began))

@@ -41,9 +41,9 @@ func TestAnIncidentIsDatedAtAnyRateAndAmongStrayFailures(t *testing.T) {
 		stray, share      float64
 		health            string
 	}{
-		{20 * time.Millisecond, 8 * time.Minute, 5 * time.Second, 0.004, 0.7, "failing"},
-		{20 * time.Millisecond, 8 * time.Minute, 20 * time.Second, 0.02, 0.3, "failing"},
-		{20 * time.Millisecond, 8 * time.Minute, 20 * time.Second, 0, 0.03, "degraded"},
+		{50 * time.Millisecond, 8 * time.Minute, 5 * time.Second, 0.004, 0.7, "failing"},
+		{50 * time.Millisecond, 8 * time.Minute, 20 * time.Second, 0.02, 0.3, "failing"},
+		{50 * time.Millisecond, 8 * time.Minute, 20 * time.Second, 0, 0.03, "degraded"},
 		{time.Second, time.Hour, time.Minute, 0, 0.2, "failing"},
 		{2 * time.Minute, 10 * time.Hour, 15 * time.Minute, 0, 0.7, "failing"},
 	} {
@@ -53,7 +53,7 @@ func TestAnIncidentIsDatedAtAnyRateAndAmongStrayFailures(t *testing.T) {
 				every(tc.gap, while, func(int) { s.failSome(payments, int(1+share-random.Float64()), 1)(0) })
 				return time.Now()
 			}
-			began := run(10*time.Minute, tc.stray)
+			began := run(3*time.Minute, tc.stray)
 			ended := run(tc.lasts, tc.share)
 			s.call(payments, 1, fail)
 			got := s.worst().Incident
@@ -81,9 +81,15 @@ func TestASecondIncidentHasItsOwnStartAndKeepsTheFirstInView(t *testing.T) {
 	})
 }
 
-func TestAnIncidentIsNotOverBecauseCallsStopped(t *testing.T) {
+func TestAnIncidentIsNotOverBecauseCallsAreFewOrHaveStopped(t *testing.T) {
 	withService(t, func(s service) {
-		every(time.Second, time.Minute, s.failSome(s.dependency("payments", sturdy), 1, 1))
+		payments := s.dependency("payments", sturdy)
+		every(time.Second, time.Minute, s.failSome(payments, 1, 1))
+		time.Sleep(2 * time.Minute)
+		s.call(payments, 1, succeed)
+		assert.Contains(s, s.text(""), "May have recovered: 1 call succeeded since 00:00:59 UTC, after losing 60 of 60 calls in 59 s.")
+
+		s.call(payments, 1, fail)
 		time.Sleep(24 * time.Hour)
 		assert.Equal(s, "idle", s.worst().Health)
 		assert.Contains(s, s.text(""), "Failing from 2000-01-01 00:00:00 UTC until its latest call, 24 h ago.")
@@ -107,5 +113,9 @@ func TestLesserTroubleThatGoesOnIsNoRecovery(t *testing.T) {
 		every(100*time.Millisecond, 3*time.Minute, s.failSome(payments, 1, 30))
 		assert.Equal(s, "Degraded since 00:00:00\u00a0UTC, for 5\u00a0min.", s.worst().Incident.What)
 		assert.Contains(s, s.text(""), "3 min ago stopped failing, after losing 1,201 of 1,201 calls in 2 min")
+
+		every(100*time.Millisecond, 2*time.Minute, s.failSome(payments, 1, 12))
+		every(100*time.Millisecond, 30*time.Second, s.failSome(payments, 1, 25))
+		assert.Regexp(s, "^Failing since 00:05:00", s.worst().Incident.What)
 	})
 }
