@@ -61,6 +61,8 @@ type running struct {
 type destination interface {
 	// address returns it as events may show it, or "" if it has not been chosen.
 	address() string
+	// reportsTo tells a dependency's own endpoint from that of another in the same chain.
+	reportsTo(*reporter) bool
 }
 
 func (r *running) nothingToTell() bool {

@@ -126,6 +126,8 @@ func (e *endpointChoice) suits(mayUseStandby bool, u *url.URL) bool {
 
 func (e *endpointChoice) address() string { return e.member().Shown }
 
+func (e *endpointChoice) reportsTo(r *reporter) bool { return e.reporter == r }
+
 // member returns the zero value if no endpoint has been picked. e may be nil.
 func (e *endpointChoice) member() discovery.Member {
 	if e == nil {

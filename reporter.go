@@ -185,7 +185,7 @@ func (r *reporter) ResultEnded(ctx context.Context, err error) {
 		r.emit(ctx, Event{Kind: EventTimeout, Attempt: Attempt(ctx), Err: err})
 	}
 	e := Event{Kind: EventLateFailure, Reason: label(err), Err: err}
-	if chosen := scopeOf(ctx).running.endpoint; chosen != nil && chosen.reporter == r {
+	if chosen := scopeOf(ctx).running.endpoint; chosen != nil && chosen.reportsTo(r) {
 		e.Endpoint = chosen.address()
 	}
 	r.emit(ctx, e)
