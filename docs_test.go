@@ -58,10 +58,24 @@ func TestCodeInTheDocsIsCompiled(t *testing.T) {
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 	relativeLinks := regexp.MustCompile(`\]\(([^)#:\s]+)(#[^)]*)?\)`)
 	code := regexp.MustCompile("(?s)```.*?```|`[^`]*`")
-	for path, doc := range repository(t, ".md") {
+	docs := repository(t, ".md")
+	for path, doc := range docs {
 		for _, link := range relativeLinks.FindAllStringSubmatch(code.ReplaceAllString(doc, ""), -1) {
-			_, err := os.Stat(filepath.Join(filepath.Dir(path), link[1]))
+			target := filepath.Join(filepath.Dir(path), link[1])
+			_, err := os.Stat(target)
 			assert.NoError(t, err, path)
+			if link[2] != "" {
+				assert.Contains(t, anchors(docs[target]), link[2], "%s links to %s", path, target)
+			}
 		}
 	}
+}
+
+// anchors returns the fragment that leads to each heading of doc.
+func anchors(doc string) (all []string) {
+	dropped := regexp.MustCompile(`\]\(.*\)|[^a-z0-9 -]`)
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(doc, -1) {
+		all = append(all, "#"+strings.ReplaceAll(dropped.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+	}
+	return all
 }

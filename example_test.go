@@ -74,12 +74,12 @@ func ExamplePolicyFunc() {
 
 // Classify teaches the policies the errors of a client that brace does not know.
 func ExampleConfig_classify() {
-	errCardDeclined := errors.New("card declined")
+	errNoSuchCard := errors.New("no such card")
 
 	payments, err := brace.New(brace.Config{
 		Name: "payments",
 		Classify: func(err error) error {
-			if errors.Is(err, errCardDeclined) {
+			if errors.Is(err, errNoSuchCard) {
 				return brace.Permanent(err) // an answer, not a failure
 			}
 			return err
@@ -89,9 +89,9 @@ func ExampleConfig_classify() {
 		log.Fatal(err)
 	}
 
-	err = payments.Do(context.Background(), func(context.Context) error { return errCardDeclined })
+	err = payments.Do(context.Background(), func(context.Context) error { return errNoSuchCard })
 	fmt.Println(err, "after", payments.Stats().Attempts, "attempt, with", payments.Stats().Failures, "failures")
-	// Output: card declined after 1 attempt, with 0 failures
+	// Output: no such card after 1 attempt, with 0 failures
 }
 
 func ExampleError() {

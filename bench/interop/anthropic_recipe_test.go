@@ -2,6 +2,7 @@ package interop
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -125,13 +126,10 @@ func TestTheModelRecipeKeepsOneModelsSpentQuotaFromAnother(t *testing.T) {
 	}))
 	large := greeting
 	large.Model = "large"
-	for range 50 {
-		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
-		_, err := a.ask(ctx, large)
-		cancel()
-		require.Error(t, err)
-	}
-	require.Positive(t, a.models.Stats().Refusals, "the large model's calls are held back")
+	require.Eventually(t, func() bool {
+		_, err := a.ask(t.Context(), large)
+		return errors.Is(err, brace.ErrRateLimited)
+	}, time.Minute, 10*time.Millisecond, "the large model's calls are held back")
 
 	for range 10 {
 		_, err := a.ask(t.Context(), greeting)

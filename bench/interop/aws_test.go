@@ -85,7 +85,7 @@ func TestBraceRetriesWhatTheAWSSDKWouldAndNoMore(t *testing.T) {
 
 				for _, off := range []func(*sts.Options){awsNoRetries, awsOneAttempt} {
 					f, d := startFlaky(t, fault, awsIdentity), quickDependency(t)
-					err := d.Do(t.Context(), whoAmI(awsClient(f, off)))
+					err := d.Do(brace.Idempotent(t.Context()), whoAmI(awsClient(f, off)))
 					assert.Equal(t, requests, f.requests.Load())
 					assert.Equal(t, requests == 2, err == nil, err)
 					assert.Zero(t, d.Stats().Failures)
@@ -98,7 +98,7 @@ func TestBraceRetriesWhatTheAWSSDKWouldAndNoMore(t *testing.T) {
 func TestAnAWSResponseThatIsCutShortIsRetried(t *testing.T) {
 	for _, status := range []int{200, 400} {
 		f := startFlaky(t, cutShort(reply(status, "<Err")), awsIdentity)
-		assert.NoError(t, quickDependency(t).Do(t.Context(), whoAmI(awsClient(f, awsNoRetries))), status)
+		assert.NoError(t, quickDependency(t).Do(brace.Idempotent(t.Context()), whoAmI(awsClient(f, awsNoRetries))), status)
 	}
 }
 
