@@ -1,12 +1,12 @@
 package bracedebug
 
 import (
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/brace-go/brace"
+	"github.com/brace-go/brace/internal/address"
 )
 
 // An endpoint is one replica.
@@ -92,14 +92,14 @@ func judgeEndpoint(stats brace.EndpointStats, r record, sharing int, okSince tim
 	return e
 }
 
-// A token can be in an address's user, path or query, so only the host and port
-// are shown, and only if the address leaves no doubt about which part they are.
-var hostAndPort = regexp.MustCompile(`^(?:[\w+.:-]+://)?(?:[^@/?#\s]*@)?(?:tcp\()?((?:[\w.-]+|\[[\w:.%]+\])(?::\d{1,5})?)\)?(?:[/?][^@]*)?$`)
-
-// hostOf returns "" if the host is in doubt.
-func hostOf(address string) string {
-	if match := hostAndPort.FindStringSubmatch(address); match != nil {
-		return match[1]
+// hostOf returns the host and port of an address, or "" if they cannot be told from a secret.
+func hostOf(text string) string {
+	shown := address.Show(text)
+	if _, host, ok := strings.Cut(shown, "://"); ok {
+		shown = host
 	}
-	return ""
+	if shown == address.Hidden {
+		return ""
+	}
+	return shown
 }

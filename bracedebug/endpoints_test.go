@@ -36,10 +36,10 @@ func TestOnlyTheHostOfAnEndpointIsShown(t *testing.T) {
 		"redis://cache:6379/0?token=SECRET":      "#2 cache:6379",
 		"me:SECRET@tcp(db:3306)/shop?key=SECRET": "#2 db:3306",
 		"redis://cache?other=x@SECRET":           "#2",
-		"postgres://db:5432/x?password=p@SECRET": "#2 db:5432",
+		"postgres://db:5432/x?password=p@SECRET": "#2",
 		"amqp://SECRET/x@queue":                  "#2",
-		"host=db sslkey=SECRET":                  "#2",
-		"Server=db;AccessKey=SECRET":             "#2",
+		"host=db sslkey=SECRET":                  "#2 db",
+		"Server=db;AccessKey=SECRET":             "#2 db",
 	} {
 		withService(t, func(s service) {
 			d := s.dependency("replicas", brace.Config{Endpoints: []string{"well:80", address}})

@@ -12,7 +12,7 @@ import (
 
 var (
 	first = flag.Uint64("first", 1, "the seed of the first world")
-	count = flag.Int("worlds", 16, "how many worlds of each family to run")
+	count = flag.Int("worlds", 20, "how many worlds of each family to run")
 )
 
 func score(t *testing.T, draw func(worlds.Family, uint64) *worlds.World, f worlds.Family, c scenario.Client) worlds.Score {

@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// hidden stands for an address in which no host can be told from a secret.
-const hidden = "xxxxx"
+// Hidden stands for an address in which no host can be told from a secret.
+const Hidden = "xxxxx"
 
 var (
 	// plain is too simple to hold a secret beside its host, even if it is not valid.
@@ -33,7 +33,7 @@ func Show(text string) string {
 	case prefix == "" && hostSetting.MatchString(text):
 		return showSettings(quoted.ReplaceAllString(text, ""))
 	case prefix != "" && at >= 0 && strings.ContainsAny(rest[:at], "/?"), prefix == "" && (at < 0 || strings.Contains(rest[:at], "=")):
-		return prefix + hidden // The host could be on either side of the @, or there is none.
+		return prefix + Hidden // The host could be on either side of the @, or there is none.
 	default:
 		rest = network.ReplaceAllString(rest[at+1:], "$1")
 	}
@@ -41,7 +41,7 @@ func Show(text string) string {
 		rest = rest[:end]
 	}
 	if !hostList.MatchString(rest) {
-		return prefix + hidden
+		return prefix + Hidden
 	}
 	return prefix + rest
 }
@@ -51,7 +51,7 @@ func showSettings(text string) string {
 	host, port := hostSetting.FindStringSubmatch(text), portSetting.FindStringSubmatch(text)
 	switch {
 	case host == nil || !hostList.MatchString(host[1]):
-		return hidden
+		return Hidden
 	case port == nil:
 		return host[1]
 	default:
