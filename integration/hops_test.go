@@ -28,7 +28,7 @@ func TestHTTPToGRPCToHTTPHasOneDeadlineAndOneRetryingLayer(t *testing.T) {
 		assert.Equal(t, counts{"frontend failure": 1, "orders failure": 1, "stock failure": 1}, got.sum("brace_calls_total", "brace_outcome"))
 		assert.Equal(t, counts{"frontend": 1, "orders": 1, "stock": 3}, got.sum("brace_attempt_duration_seconds_count"))
 		assert.Equal(t, counts{"stock": 2}, got.sum("brace_retries_made_total"))
-		assert.Equal(t, counts{"frontend": 0, "orders": 0, "stock": 1}, got.sum("brace_saved_calls_total"))
+		assert.Equal(t, counts{"frontend": 0, "orders": 0, "stock": 0}, got.sum("brace_saved_calls_total"))
 		assert.Equal(t, counts{"frontend already_retried": 1, "orders already_retried": 1, "stock retries_exhausted": 1},
 			got.sum("brace_retries_withheld_total", "brace_reason"))
 
@@ -53,6 +53,7 @@ func TestHTTPToGRPCToHTTPHasOneDeadlineAndOneRetryingLayer(t *testing.T) {
 		assert.Equal(t, counts{"frontend success": 1, "orders success": 1, "stock success": 1, "stock failure": 2},
 			got.sum("brace_attempt_duration_seconds_count", "brace_outcome"))
 		assert.Equal(t, counts{"stock": 2}, got.sum("brace_retries_made_total"))
+		assert.Equal(t, counts{"frontend": 0, "orders": 0, "stock": 1}, got.sum("brace_saved_calls_total"))
 		assert.Empty(t, got.sum("brace_retries_withheld_total"))
 	})
 
