@@ -206,7 +206,7 @@ func (c *Controller) acceptLatency(own time.Duration) {
 }
 
 // step goes half of the way to the target, since one round is a small sample. It is
-// bounded, so that one very quick call cannot undo the limit.
+// bounded, because a coarse clock can make the quickest call take no time.
 func (c *Controller) step(now level) float64 {
 	return min(math.Sqrt(float64(c.target())/float64(now.quickest)), 2)
 }

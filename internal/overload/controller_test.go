@@ -66,7 +66,7 @@ func TestWhatTheLimitDoesEachSecond(t *testing.T) {
 		limits  string // for 2 calm seconds, 6 of trouble and 3 calm ones
 	}{
 		"a surge to twice the capacity": {phase{1000, 10, 20 * ms}, "- - 63 20 20 20 20 20 - - -"},
-		"four times slower, and queued": {phase{250, 10, 80 * ms}, "- - 69 7 23 21 20 20 - - -"},
+		"four times slower, and queued": {phase{250, 10, 80 * ms}, "- - 18 11 22 21 20 20 - - -"},
 		"ten times slower, with room":   {phase{250, 1000, 200 * ms}, "- - - - - - - - - - -"},
 		"a surge, with room":            {phase{2000, 1000, 20 * ms}, "- - - - - - - - - - -"},
 		"every call hangs":              {phase{250, 10_000, 2 * time.Second}, "- - - - - - - - - - -"},

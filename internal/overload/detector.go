@@ -14,10 +14,9 @@ const (
 	slowShare = 1.0 / 8
 	slowTimes = 2.5
 	// After this many slow answers in a row, a queue shows in further growth by half: of the
-	// quickest of as many answers, and of the calls in flight, by a few more than chance adds.
+	// quickest of as many answers, and of the calls in flight.
 	runAnswers  = 6
 	growthTimes = 1.5
-	growthCalls = 3
 )
 
 // A detector learns the usual latency, and finds the start of a queue.
@@ -62,7 +61,7 @@ func (d *detector) queueGrows(took, timeout time.Duration, inFlight int) bool {
 	case d.slowAnswers < runAnswers:
 		d.slowAnswers++
 		d.quickest = min(cmp.Or(d.quickest, took), took)
-		d.ceiling = max(d.ceiling, int(growthTimes*float64(inFlight))+growthCalls)
+		d.ceiling = max(d.ceiling, int(growthTimes*float64(inFlight)))
 	case float64(took) < growthTimes*float64(d.quickest):
 		d.slowerAnswers = 0
 	default:

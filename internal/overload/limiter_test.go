@@ -56,7 +56,8 @@ func TestNoPermitOrWaiterIsLost(t *testing.T) {
 					}
 					// It is quick, queues, is quick and hangs, for a second each.
 					inFlight, _, _ := l.Usage()
-					took := []time.Duration{5 * ms, time.Duration(inFlight) * 2 * ms, 5 * ms, timeout}[time.Since(began)/time.Second%4]
+					queued := min(time.Duration(inFlight)*3*ms, 5*ms+time.Since(began)%time.Second/5)
+					took := []time.Duration{5 * ms, queued, 5 * ms, timeout}[time.Since(began)/time.Second%4]
 					outcome := overload.Answered
 					if time.Sleep(min(took, timeout)); took >= timeout {
 						outcome = overload.Unanswered
