@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/url"
 	"syscall"
 	"testing"
 	"time"
@@ -26,6 +27,9 @@ var lostReplies = map[string]callee{
 	"a closed connection":       returning(io.EOF),
 	"half a reply":              returning(fmt.Errorf("decode: %w", io.ErrUnexpectedEOF)),
 	"a bad database connection": returning(driver.ErrBadConn),
+	"a timeout with a cause":    returning(&url.Error{Op: "Post", URL: "/", Err: errors.New("too slow")}),
+	"a failed reconnection":     returning(errors.Join(io.ErrUnexpectedEOF, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED})),
+	"one step of two":           returning(errors.Join(brace.Throttled(errBoom, 0), context.DeadlineExceeded)),
 }
 
 type caller func(ctx context.Context, p brace.Policy, fn callee) error
@@ -89,6 +93,24 @@ func TestAnUnknownOutcomeSaysWhatToSetAndStopsOuterRetries(t *testing.T) {
 		require.ErrorIs(t, err, brace.ErrTimeout)
 		assert.ErrorContains(t, err, "give the call an idempotency key or mark it Idempotent")
 		assert.False(t, brace.NotSent(err))
+	})
+}
+
+func TestRewordingAnErrorLeavesItsOutcomeUnknown(t *testing.T) {
+	howeverWrapped(t, func(t *testing.T, wrap func(brace.Policy) brace.Policy) {
+		rewording := brace.PolicyFunc(func(ctx context.Context, fn func(context.Context) error) error { return flat(fn(ctx)) })
+		neutral := func(err error) error { return brace.Mark(err, brace.Verdict{Outcome: brace.Neutral}) }
+		for how, lost := range lostReplies {
+			for name, p := range map[string]brace.Policy{
+				"Classify":       wrap(newDependency(t, brace.Config{Classify: flat})),
+				"a neutral mark": wrap(newDependency(t, brace.Config{Classify: neutral})),
+				"a policy":       brace.Chain(wrap(newDependency(t, brace.Config{})), rewording),
+			} {
+				fn := scripted(lost)
+				assert.ErrorIs(t, p.Do(t.Context(), fn.run), brace.ErrOutcomeUnknown, "%s, after %s", name, how)
+				assert.Equal(t, 1, fn.runs, "%s, after %s", name, how)
+			}
+		}
 	})
 }
 

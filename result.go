@@ -3,6 +3,8 @@ package brace
 import (
 	"context"
 	"errors"
+	"net/url"
+	"slices"
 	"time"
 
 	"github.com/brace-go/brace/internal/neterr"
@@ -68,6 +70,9 @@ func (c *call) judge(ctx context.Context, err error) *result {
 		if c.frame.takeBack(c, err) {
 			return &c.result // fn was the rest of a chain, which has judged it.
 		}
+		if err != nil && c.result.unknown {
+			return c.judgeError(ctx, err).keepUnknown()
+		}
 	}
 	if err == nil {
 		return c.ends(&succeeded)
@@ -77,7 +82,9 @@ func (c *call) judge(ctx context.Context, err error) *result {
 
 func (c *call) judgeError(ctx context.Context, err error) *result {
 	err = disown(ctx, err)
+	unknown := false
 	if c.classify != nil {
+		unknown = c.assess(ctx, err).unknown
 		if classified := c.classify(err); classified != nil && NotSent(err) {
 			err = classified
 		} else if classified != nil {
@@ -85,6 +92,9 @@ func (c *call) judgeError(ctx context.Context, err error) *result {
 		}
 	}
 	r := c.assess(ctx, err)
+	if unknown {
+		r.keepUnknown()
+	}
 	if r.GaveUp {
 		c.caller.watch.noteGiveUp()
 	}
@@ -120,16 +130,47 @@ func resultOf(ctx context.Context, err error) result {
 }
 
 // outcomeUnknown reports whether the attempt ended with no word from the dependency,
-// after its request may have gone. A mark that asks for a retry knows better.
+// after its request may have gone.
 func (r *result) outcomeUnknown() bool {
-	if r.Outcome != Failure || r.NotSent || neterr.DialFailed(r.err) {
+	return r.Outcome == Failure && !r.NotSent && replyLost(r.err, r.cutShort || r.cancelled)
+}
+
+// replyLost is outcomeUnknown for one error. A failed connection or a mark in one branch of
+// a joined error says nothing of the others.
+func replyLost(err error, interrupted bool) bool {
+	for e := err; e != nil; e = errors.Unwrap(e) {
+		switch e := e.(type) { //nolint:errorlint // This loop is the unwrapping.
+		case *markedError:
+			if asksForRetry(err) {
+				return false
+			}
+		case *Error: // Its reason is no second error.
+		case interface{ Unwrap() []error }:
+			if slices.ContainsFunc(e.Unwrap(), func(branch error) bool { return replyLost(branch, false) }) {
+				return true
+			}
+		}
+	}
+	if asksForRetry(err) || neterr.DialFailed(err) {
 		return false
 	}
-	if mark, ok := as[*markedError](r.err); ok && mark.verdict.Retry == Retryable {
-		return false
+	// When a context with a cause ends, net/http returns only that cause.
+	if request, ok := as[*url.Error](err); ok && request.Op != "parse" && !neterr.Futile(err) {
+		return true
 	}
-	interrupted := r.cutShort || r.cancelled || errors.Is(r.err, context.Canceled)
-	return interrupted || neterr.Transient(r.err) || recognize.Error(r.err) == recognize.Lost
+	return interrupted || errors.Is(err, context.Canceled) || neterr.Transient(err) || recognize.Error(err) == recognize.Lost
+}
+
+// asksForRetry reports whether err has a mark that overrules an unknown outcome.
+func asksForRetry(err error) bool {
+	mark, ok := as[*markedError](err)
+	return ok && mark.verdict.Retry == Retryable
+}
+
+// keepUnknown is for an error that has replaced one whose outcome was unknown.
+func (r *result) keepUnknown() *result {
+	r.unknown = !r.settled() && !r.NotSent && !asksForRetry(r.err)
+	return r
 }
 
 // disown withdraws what the marks on an error from fn say of other calls.

@@ -60,7 +60,11 @@ func (l wrapper) run(ctx context.Context, c *call) *result {
 	c.carried = c.carried || w.carriedOuter.Load()
 	r := &c.result
 	if !w.takeBack(c, err) {
+		unknown := w.resumed() && r.unknown
 		c.assess(ctx, err)
+		if unknown {
+			r.keepUnknown()
+		}
 	}
 	r.cancelled = r.cancelled && ctx.Err() != nil
 	r.ranOut(ctx)
