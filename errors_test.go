@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"net/url"
 	"os"
 	"testing"
@@ -17,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/brace-go/brace"
+	"github.com/brace-go/brace/bracehttp"
 )
 
 func TestErrorsSayWhoWhyAndWhat(t *testing.T) {
@@ -74,6 +76,26 @@ func TestANestedRefusalDoesNotProveThatNothingWasSent(t *testing.T) {
 			return ledger.Do(ctx, explode)
 		})
 		assert.ErrorIs(t, err, brace.ErrBreakerOpen)
+		assert.False(t, brace.NotSent(err))
+		assert.Equal(t, 1, charges)
+	})
+}
+
+func TestARequestThatWasNotSentDoesNotProveThatFnSentNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		refusing := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+			return nil, &net.OpError{Op: "dial", Err: errBoom}
+		}}
+		client := &http.Client{Transport: bracehttp.NewTransport(brace.NewTimeout(time.Second), bracehttp.TransportConfig{Base: refusing})}
+		charges := 0
+		err := newDependency(t, brace.Config{}).Do(brace.AtMostOnce(t.Context()), func(ctx context.Context) error {
+			charges++
+			req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://ledger.test", nil)
+			require.NoError(t, err)
+			_, err = client.Do(req) //nolint:bodyclose // There is no response.
+			assert.True(t, brace.NotSent(err))
+			return err
+		})
 		assert.False(t, brace.NotSent(err))
 		assert.Equal(t, 1, charges)
 	})

@@ -193,7 +193,7 @@ func disown(ctx context.Context, err error) error {
 	if !v.NotSent && !v.Throttled && !v.Conflict {
 		return err
 	}
-	if _, nested := as[*Error](err); !nested {
+	if !fromNestedCall(err) {
 		return err
 	}
 	// That a nested call was not sent says nothing of what fn did before it, and the
@@ -201,6 +201,16 @@ func disown(ctx context.Context, err error) error {
 	v = v.maybeSent()
 	v.Throttled, v.Conflict = false, false
 	return Mark(err, v)
+}
+
+// fromNestedCall reports whether err has been through a policy, or has a mark from the
+// transport of an HTTP client, which returns no [Error] unless its policy acted.
+func fromNestedCall(err error) bool {
+	if _, ok := as[*Error](err); ok {
+		return true
+	}
+	request, ok := as[*url.Error](err)
+	return ok && NotSent(request)
 }
 
 // ranOut is for a layer that may have set a time limit under parent. If the deadline that
