@@ -68,7 +68,7 @@ func fallBack(ctx context.Context, to *reporter, cause error, fallback func(cont
 		defer cancel()
 	}
 
-	err := fallback(ctx, cause)
+	err := fallback(withoutOffer(ctx), cause)
 	event := Event{Kind: EventFallback, Reason: label(cause), Err: cause}
 	if err == nil {
 		event.Outcome = Success

@@ -94,6 +94,16 @@ func rescope(ctx context.Context) *scope {
 	return &child
 }
 
+// withoutOffer hides from other calls what was meant for the call made with ctx.
+func withoutOffer(ctx context.Context) context.Context {
+	if o := scopeOf(ctx).offer; !o.idempotent && !o.quota.isSet() {
+		return ctx
+	}
+	s := rescope(ctx)
+	s.offer = offer{}
+	return s
+}
+
 // Attempt returns, inside fn, the number of the running attempt, from 1.
 func Attempt(ctx context.Context) int { return scopeOf(ctx).running.retries + 1 }
 

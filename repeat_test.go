@@ -143,6 +143,15 @@ func TestNestedCallsDoNotInheritWhatMakesACallSafeToRepeat(t *testing.T) {
 	})
 }
 
+func TestAFallbacksOwnCallIsNotIdempotent(t *testing.T) {
+	howeverWrapped(t, func(t *testing.T, wrap func(brace.Policy) brace.Policy) {
+		write, queue := scripted(hang), newDependency(t, brace.Config{Name: "queue"})
+		enqueue := brace.NewFallback(func(ctx context.Context, _ error) error { return queue.Do(ctx, write.run) })
+		assert.ErrorIs(t, wrap(enqueue).Do(brace.Idempotent(t.Context()), fail), brace.ErrOutcomeUnknown)
+		assert.Equal(t, 1, write.runs)
+	})
+}
+
 func TestCallsThatARetryOrAHedgeSavedAreCounted(t *testing.T) {
 	howeverWrapped(t, func(t *testing.T, wrap func(brace.Policy) brace.Policy) {
 		var log eventLog
