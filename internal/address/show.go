@@ -32,7 +32,7 @@ func Show(text string) string {
 	switch at := strings.LastIndexByte(rest, '@'); {
 	case prefix == "" && hostSetting.MatchString(text):
 		return showSettings(quoted.ReplaceAllString(text, ""))
-	case prefix != "" && at >= 0 && strings.ContainsAny(rest[:at], "/?"), prefix == "" && (at < 0 || strings.Contains(rest[:at], "=")):
+	case prefix != "" && at >= 0 && strings.ContainsAny(rest[:at], "/?#;,"), prefix == "" && (at < 0 || strings.Contains(rest[:at], "=")):
 		return prefix + Hidden // The host could be on either side of the @, or there is none.
 	default:
 		rest = network.ReplaceAllString(rest[at+1:], "$1")
