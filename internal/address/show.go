@@ -8,9 +8,12 @@ import (
 // Hidden stands for an address in which no host can be told from a secret.
 const Hidden = "xxxxx"
 
+// port also matches the rest of an IPv6 address, from its first colon.
+const port = `(:[\d:a-fA-F.-]*[\]\d:])+`
+
 var (
 	// plain is too simple to hold a secret beside its host, even if it is not valid.
-	plain    = regexp.MustCompile(`^[\w+.-]*(://)?([\w.\[\] ,-]|:[\d:a-fA-F-]*[\]\d:])*:?/?$`)
+	plain    = regexp.MustCompile(`^[\w+.-]*(://)?([\w.\[\] ,-]|` + port + `[ ,])*(` + port + `)?:?/?$`)
 	scheme   = regexp.MustCompile(`^[a-zA-Z][\w+.-]*(:[a-z]+)*://`)
 	hostList = regexp.MustCompile(`^(([\w.-]+|\[[\w:.%]+\])(:\d+)?(,|$))+$`)
 	network  = regexp.MustCompile(`^tcp[46]?\((.*?)\)`) // as in MySQL's user:password@tcp(host)/db
