@@ -132,11 +132,11 @@ func (a Address) Serves(u *url.URL) bool {
 }
 
 // Move returns u, which is under from, as it is under a. That has a's user and
-// password, unless u has others than from's.
+// password, unless u names another user than from does. u may have an earlier password of from's.
 func (a Address) Move(u *url.URL, from Address) *url.URL {
 	moved := *u
 	moved.Scheme, moved.Host = cmp.Or(a.scheme, u.Scheme), a.host
-	if u.User == nil || u.User.String() == from.user.String() {
+	if u.User == nil || (from.user != nil && u.User.Username() == from.user.Username()) {
 		moved.User = a.user
 	}
 	if a.path != from.path {

@@ -121,6 +121,19 @@ func TestEndpointIsTheAddressAsGivenAndPasswordsStayHidden(t *testing.T) {
 	assert.Equal(t, "postgres://db", log.of(brace.EventAttempt)[0].Endpoint)
 }
 
+func TestAPasswordThatHasBeenChangedGoesToNoOtherEndpoint(t *testing.T) {
+	d := newDependency(t, brace.Config{Endpoints: []string{"https://ann:old@a", "https://bob:2@b"}})
+	require.NoError(t, d.Update(brace.Config{Endpoints: []string{"https://ann:new@a", "https://bob:2@b"}}))
+	asked := &url.URL{Scheme: "https", User: url.UserPassword("ann", "old"), Host: "a"}
+	for range 4 {
+		require.NoError(t, d.Do(t.Context(), func(ctx context.Context) error {
+			u, err := brace.EndpointURL(ctx, "GET", asked)
+			assert.Contains(t, []string{"https://ann:new@a", "https://bob:2@b"}, u.String())
+			return err
+		}))
+	}
+}
+
 func TestNestedCallsDoNotInheritTheEndpoint(t *testing.T) {
 	d, plain := newDependency(t, brace.Config{Endpoints: abc}), newDependency(t, brace.Config{})
 	assert.Nil(t, plain.Endpoints())
