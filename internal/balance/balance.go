@@ -39,7 +39,11 @@ type Balancer struct {
 }
 
 // New returns a balancer with no endpoints, which takes over random.
-func New(random *rand.Rand) *Balancer { return &Balancer{random: random} }
+// Its turns start anywhere, or every new process would send its first call to the same endpoint.
+func New(random *rand.Rand) *Balancer {
+	turn := random.IntN(1 << 20)
+	return &Balancer{random: random, primary: pool{turn: turn}, standby: pool{turn: turn}}
+}
 
 // Replace sets the endpoints, which must all differ. What was learned of those
 // that stay is kept, and those that join them get a slow start.

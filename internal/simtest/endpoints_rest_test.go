@@ -83,6 +83,14 @@ func TestAQuietClientDoesNoWorseThanTakingReplicasInTurn(t *testing.T) {
 	}
 }
 
+func TestNewClientsStartAtDifferentEndpoints(t *testing.T) {
+	r := newReplicas(succeed, abc...)
+	for range 100 {
+		require.NoError(t, newDependency(t, brace.Config{Endpoints: abc}).Do(t.Context(), r.call))
+	}
+	assert.Len(t, r.counts(), len(abc))
+}
+
 func TestYesterdaysOutageOfTheStandbyIsForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, r := newDependency(t, brace.Config{Endpoints: abc, Standby: []string{"standby"}, Timeout: 200 * ms}), newReplicas(nil)
