@@ -57,6 +57,9 @@ func (r *result) fairOutcome(took, fair time.Duration) Outcome {
 	return r.outcome()
 }
 
+// movesOn reports whether the attempt was throttled, and another endpoint has room.
+func (r *result) movesOn() bool { return r.Throttled && r.isolated && r.contended }
+
 // ends gives the attempt a copy of r as its result.
 func (c *call) ends(r *result) *result {
 	c.result = *r

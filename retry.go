@@ -112,16 +112,16 @@ func (r *Retry) limitsOf(c *call) retryLimits {
 }
 
 type ordinaryLimits struct {
-	tries int
-	spent bool
+	tries, moves int
+	spent        bool
 }
 
 func (l *ordinaryLimits) count(s *retrySettings, res result) bool {
 	l.tries++
-	if res.contended {
-		return l.tries < s.contendedAttempts
+	if res.movesOn() {
+		l.moves++ // These must not use up the attempts of a call that then has to pause.
 	}
-	return l.tries < s.MaxAttempts
+	return l.tries < s.contendedAttempts && (res.contended || l.tries-l.moves < s.MaxAttempts)
 }
 
 func (*ordinaryLimits) longestPause(ctx context.Context, s *retrySettings) (left, asked time.Duration) {
@@ -193,8 +193,8 @@ func (h *history) plan(ctx context.Context, c *call, s *retrySettings, limits re
 	case !limits.pay(s, h.last):
 		return 0, ErrBudgetExhausted
 	}
-	if h.last.Throttled && h.last.isolated && h.last.contended {
-		return 0, nil // Another endpoint has room.
+	if h.last.movesOn() {
+		return 0, nil
 	}
 	return max(pause, h.leastPause(s, left)), nil
 }

@@ -70,6 +70,15 @@ func TestWhileAllEndpointsRestAWriteWaitsForTheFirstToWake(t *testing.T) {
 	})
 }
 
+func TestACallThatEveryEndpointHasThrottledStillWaitsForThePause(t *testing.T) {
+	for _, n := range []int{3, 9} {
+		synctest.Test(t, func(t *testing.T) {
+			d, r := newDependency(t, brace.Config{Endpoints: numbered(n)}), newReplicas(spentFor(time.Second), numbered(n)...)
+			assert.NoError(t, d.Do(t.Context(), r.call), n)
+		})
+	}
+}
+
 func TestAQuietClientDoesNoWorseThanTakingReplicasInTurn(t *testing.T) {
 	for _, gap := range []time.Duration{time.Second, time.Minute, time.Hour} {
 		synctest.Test(t, func(t *testing.T) {
