@@ -14,6 +14,7 @@
 package balance
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -127,13 +128,24 @@ func (b *Balancer) pick(now time.Duration, r Request) (e *endpoint) {
 	if e == nil {
 		e = b.primary.pick(now, awake, b.random)
 	}
-	if sample := r.mayProbe() && now-b.primary.lastPick >= restingSampleGap; e == nil && r.Standby && !sample && awake.skip != nil {
-		e = b.standby.pick(now, awake, b.random)
+	if r.Standby && awake.skip != nil && b.restsLeaveNone(now, e, awake) {
+		e = cmp.Or(b.standby.pick(now, awake, b.random), e)
 	}
 	if e == nil && awake.skip != nil {
 		e, _ = b.rests.soonest(now, b.primary.members, r)
 	}
 	return e
+}
+
+// restsLeaveNone reports whether the endpoints that do not rest are all failing, and the
+// attempt is not to sample them. e is the best of them, or nil if they all rest.
+func (b *Balancer) restsLeaveNone(now time.Duration, e *endpoint, awake Request) bool {
+	if e == nil {
+		return !awake.mayProbe() || now-b.primary.lastPick < restingSampleGap
+	}
+	well := func(e *endpoint) bool { return !e.failing && !awake.skip(e) }
+	sample := awake.mayProbe() && (e.misses < minMisses || (e.inFlight == 0 && now >= e.shunnedUntil))
+	return !sample && b.standbyWell() && slices.ContainsFunc(b.primary.active, awake.skip) && !slices.ContainsFunc(b.primary.active, well)
 }
 
 func (b *Balancer) standbysTurn(now time.Duration, r Request) bool {

@@ -177,8 +177,9 @@ func (p *pool) dueProbe(now time.Duration, r Request, random *rand.Rand) (due *e
 		return nil
 	}
 	p.probeAt = math.MaxInt64
+	noOther := p.noneWell() || (r.skip != nil && draw(p.active, r, nil, 0) == nil) // No turns pass while the others rest.
 	for _, e := range p.ejected {
-		if due == nil && now >= e.probeAt && (e.sitOutIsOver() || p.noneWell()) && r.permits(e) {
+		if due == nil && now >= e.probeAt && (e.sitOutIsOver() || noOther) && r.permits(e) {
 			due = e
 			p.backOff(now, e, random)
 		}

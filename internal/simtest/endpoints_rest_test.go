@@ -70,6 +70,31 @@ func TestWhileAllEndpointsRestAWriteWaitsForTheFirstToWake(t *testing.T) {
 	})
 }
 
+func TestWhileSomeEndpointsRestAndTheOthersFailReadsGoToTheStandby(t *testing.T) {
+	for _, broken := range []callee{fail, hang} {
+		for n, ejectedFirst := range map[int]bool{2: false, 3: true, 4: false} {
+			synctest.Test(t, func(t *testing.T) {
+				d := newDependency(t, brace.Config{Endpoints: numbered(n), Standby: []string{"standby"}, Timeout: 100 * ms})
+				r, spent := newReplicas(nil), spentFor(time.Hour)
+				r.offer(t.Context(), time.Second, d)
+				if ejectedFirst {
+					r.set(broken, numbered(n)[1:]...)
+					r.offer(t.Context(), 3*time.Second, d)
+				}
+				r.set(broken, numbered(n)...)
+				r.sick["0"] = spent
+				assert.Less(t, r.offer(t.Context(), 4*time.Second, d), 50)
+
+				r.set(spent, "0")
+				r.offer(t.Context(), 10*time.Second, d)
+				r.set(spent, "0")
+				r.offer(t.Context(), time.Second, d)
+				assert.Zero(t, r.counts()["standby"])
+			})
+		}
+	}
+}
+
 func TestACallThatEveryEndpointHasThrottledStillWaitsForThePause(t *testing.T) {
 	for _, n := range []int{3, 9} {
 		synctest.Test(t, func(t *testing.T) {
