@@ -174,11 +174,12 @@ type hold struct {
 
 // endContext ends a context that the running layer made, unless it is to last.
 func (c *call) endContext(cancel context.CancelFunc) {
-	if c.result.lasting && c.hold.isKeeping() {
+	switch {
+	case c.result.lasting && c.hold.isKeeping():
 		c.hold.keep(lease{permit: keptContext(cancel)})
-	} else if c.hold == nil {
+	case c.hold == nil:
 		cancel()
-	} else {
+	default:
 		c.hold.endAfterFailure(cancel)
 	}
 }
