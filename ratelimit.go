@@ -121,23 +121,25 @@ func (l *RateLimit) run(ctx context.Context, c *call) *result {
 }
 
 // A ratePermit is the zero value if there was no quota to keep to.
-type ratePermit struct {
-	quota  *pace.Quota
-	sentAt time.Time
+type ratePermit struct{ sentAt time.Time }
+
+func (c *call) paceAttempt() pace.Attempt {
+	return pace.Attempt{Patient: c.caller.patient, Repeat: c.repeat}
 }
 
 func (l *RateLimit) admit(ctx context.Context, c *call) (p ratePermit, _ *admission) {
+	var quota *pace.Quota
 	if table := l.learned.Load(); !table.Idle() {
-		p.quota = table.Find(c.quota.String(), false)
+		quota = table.Arrive(c.quota.String(), c.paceAttempt())
 	}
-	if p.quota == nil && l.cfg.PerSecond == 0 && l.cfg.Limiter == nil {
+	if quota == nil && l.cfg.PerSecond == 0 && l.cfg.Limiter == nil {
 		return p, nil
 	}
 	if err := ctx.Err(); err != nil {
 		return p, c.admit(admission{refusal: &Error{Reason: err}}) // It must not cost a permit.
 	}
 	before := c.waited
-	refusal := l.admitLearned(ctx, c, p.quota)
+	refusal := l.admitLearned(ctx, c, quota)
 	if refusal == nil {
 		refusal = l.admitKnown(ctx, c, c.waited-before)
 	}
@@ -155,7 +157,7 @@ func (l *RateLimit) admitLearned(ctx context.Context, c *call, q *pace.Quota) *E
 	if q == nil {
 		return nil
 	}
-	delay, ok := q.TryAcquire(pace.Attempt{Patient: c.caller.patient, Repeat: c.repeat})
+	delay, ok := q.TryAcquire(c.paceAttempt())
 	if ok {
 		return nil
 	}
@@ -215,15 +217,12 @@ func (l *RateLimit) learn(ctx context.Context, c *call, p ratePermit, r *result,
 	if l.learned.Load() == nil {
 		l.learned.CompareAndSwap(nil, pace.NewTable())
 	}
-	table, attempt := l.learned.Load(), pace.Attempt{Patient: c.caller.patient, Repeat: c.repeat}
-	if throttled || p.quota == nil {
-		p.quota = table.Find(c.quota.String(), throttled)
-	}
+	table := l.learned.Load()
 	if throttled {
-		advice := p.quota.Throttled(attempt, r.RetryAfter)
+		advice := table.Throttled(c.quota.String(), c.paceAttempt(), r.RetryAfter)
 		r.freeRetry, r.contended, r.wastedRetry = advice.Free, advice.Persists, advice.Wasted
-	} else if p.quota != nil {
-		p.quota.Answered(attempt, p.sentAt, r.Outcome == Success)
+	} else {
+		table.Answered(c.quota.String(), c.paceAttempt(), p.sentAt, r.Outcome == Success)
 	}
 	if table.News() {
 		c.reporter.emit(ctx, Event{Kind: EventPaceChange, Pace: table.Status().PerSecond})

@@ -73,6 +73,7 @@ func TestShow(t *testing.T) {
 		"sqlserver://a;password=x@SECRET":    "sqlserver://xxxxx",
 		"redis://a:1,password=x@SECRET":      "redis://xxxxx",
 		"redis://a:1#x@SECRET":               "redis://xxxxx",
+		"a:443/v3/key@SECRET":                "xxxxx",
 		"u:p=x@SECRET":                       "xxxxx",
 		"user:1SECRET":                       "xxxxx",
 		"a:1:SECRET":                         "xxxxx",

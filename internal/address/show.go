@@ -13,10 +13,11 @@ const port = `(:[\d:a-fA-F.-]*[\]\d:])+`
 
 var (
 	// plain is too simple to hold a secret beside its host, even if it is not valid.
-	plain    = regexp.MustCompile(`^[\w+.-]*(://)?([\w.\[\] ,-]|` + port + `[ ,])*(` + port + `)?:?/?$`)
-	scheme   = regexp.MustCompile(`^[a-zA-Z][\w+.-]*(:[a-z]+)*://`)
-	hostList = regexp.MustCompile(`^(([\w.-]+|\[[\w:.%]+\])(:\d+)?(,|$))+$`)
-	network  = regexp.MustCompile(`^tcp[46]?\((.*?)\)`) // as in MySQL's user:password@tcp(host)/db
+	plain        = regexp.MustCompile(`^[\w+.-]*(://)?([\w.\[\] ,-]|` + port + `[ ,])*(` + port + `)?:?/?$`)
+	scheme       = regexp.MustCompile(`^[a-zA-Z][\w+.-]*(:[a-z]+)*://`)
+	hostList     = regexp.MustCompile(`^(([\w.-]+|\[[\w:.%]+\])(:\d+)?(,|$))+$`)
+	hostThenPath = regexp.MustCompile(`^[\w.-]+:\d+/`)
+	network      = regexp.MustCompile(`^tcp[46]?\((.*?)\)`) // as in MySQL's user:password@tcp(host)/db
 
 	quoted      = regexp.MustCompile(`'(?:\\.|''|[^'])*'|"(?:\\.|""|[^"])*"|\{(?:\}\}|[^}])*\}`)
 	hostSetting = regexp.MustCompile(`(?i)(?:^|[\s;])(?:host|server|data source|endpoint)\s*=\s*(?:\w+://|tcp:)?([\w.:,\[\]-]+)`)
@@ -37,6 +38,8 @@ func Show(text string) string {
 		return showSettings(quoted.ReplaceAllString(text, ""))
 	case prefix != "" && at >= 0 && strings.ContainsAny(rest[:at], "/?#;,"), prefix == "" && (at < 0 || strings.Contains(rest[:at], "=")):
 		return prefix + Hidden // The host could be on either side of the @, or there is none.
+	case prefix == "" && hostThenPath.MatchString(rest):
+		return Hidden // The @ may be in the path.
 	default:
 		rest = network.ReplaceAllString(rest[at+1:], "$1")
 	}

@@ -5,7 +5,7 @@
 // about the rate, as much gets through as before. If it is about something else, such
 // as one account among many, less does, and the pace ends.
 //
-// Invariant: nothing is learned from, or holds back, a call that uses another quota.
+// Invariant: no call is held back for what was learned from another quota.
 package pace
 
 import "time"
@@ -129,38 +129,4 @@ func (l *learner) conclude(now time.Duration, r round) {
 	default:
 		l.perSecond = headroom * max(accepted, lessShare*l.unpaced)
 	}
-}
-
-const (
-	// Calls are in excess once the surplus has grown in this many seconds, until it has
-	// not grown for excessMemory.
-	excessGrowths = 2
-	excessMemory  = 10 * time.Second
-)
-
-// An excess tells calls that keep coming too fast from a burst or a pool of workers. The
-// surplus of calls over answers grows once for those, and then no more.
-type excess struct {
-	surplus, record, growths int
-	checkedAt, grewAt        time.Duration
-}
-
-func (e *excess) arrive(now time.Duration) {
-	e.surplus++
-	if now-e.checkedAt < roundTime {
-		return
-	}
-	e.checkedAt = now
-	if e.surplus <= e.record+1 {
-		return
-	}
-	if now-e.grewAt > excessMemory {
-		e.growths = 0
-	}
-	e.record, e.grewAt = e.surplus, now
-	e.growths++
-}
-
-func (e *excess) lasting(now time.Duration) bool {
-	return e.growths >= excessGrowths && now-e.grewAt < excessMemory
 }

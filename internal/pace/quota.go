@@ -13,14 +13,14 @@ const (
 	// During a pause that was asked for, the calls that wait send one sample in this time.
 	pausedSampleGap = 30 * time.Second
 	maxPause        = 24 * time.Hour
-	// After this many throttled answers, the retry budget's reserve is no longer enough.
-	manyThrottled = 10
 )
 
 // An Attempt is what a [Quota] knows of one.
 type Attempt struct {
 	Patient, Repeat bool
 }
+
+func (a Attempt) ordinary() bool { return !a.Patient && !a.Repeat }
 
 // A Quota holds the calls of one quota to its learned pace. While nothing at all is
 // accepted, it lets only samples through, as in an outage. It is safe for concurrent use.
@@ -31,12 +31,10 @@ type Quota struct {
 
 	mu         sync.Mutex
 	learner    learner
-	excess     excess
+	demand     demand
 	run        circuit.Run
-	throttled  int           // answers, since the quota was last forgotten
 	pauseUntil time.Duration // 0 unless the latest throttled answer asked for a pause
 	sentAt     time.Duration
-	accepting  bool // It has accepted a call since then.
 	paced      bool // as the table has counted it
 	waiters    queue.Queue[struct{}]
 }
@@ -45,12 +43,9 @@ type Quota struct {
 // sample may end that wait sooner.
 func (q *Quota) TryAcquire(a Attempt) (delay time.Duration, ok bool) {
 	q.change(func(now time.Duration) {
-		ordinary := !a.Repeat && !a.Patient
-		if ordinary {
-			q.excess.arrive(now)
-		}
+		q.demand.arrive(now, a)
 		free := q.waiters.Len() == 0 && q.delay(now) == 0
-		ok = free || (ordinary && q.run.Long() && q.run.Sample(now))
+		ok = free || (a.ordinary() && q.run.Long() && q.run.Sample(now))
 		if ok {
 			q.take(now)
 		} else if q.run.Long() {
@@ -89,40 +84,32 @@ func (q *Quota) RetryAfter() (d time.Duration) {
 	return d
 }
 
-// Answered takes in an attempt that was not throttled. sentAt is zero if it went
-// before the quota was throttled. A failure says nothing of the quota.
-func (q *Quota) Answered(a Attempt, sentAt time.Time, accepted bool) {
+// answered takes in an attempt that was not throttled. A failure says nothing of the quota.
+func (q *Quota) answered(a Attempt, sentAt time.Time, accepted bool) {
 	q.change(func(now time.Duration) {
-		if !a.Patient {
-			q.excess.surplus--
-		}
+		q.demand.answer(a, accepted)
 		if accepted {
-			q.run, q.accepting = circuit.Run{}, true
+			q.run = circuit.Run{}
 			q.learner.accept(now, sentAt.Sub(q.table.born), a.Repeat, q.waiters.Len() > 0 || q.learner.delay(now) > 0)
 		}
 	})
 }
 
-// Advice is what a [Quota] says of retrying a throttled attempt.
-type Advice struct {
-	Free     bool // The calls are no excess, so their retries are no storm.
-	Persists bool // Others are being accepted too, so this one's turn will come.
-	Wasted   bool // It would only take the turn of another call, of which there are too many.
-}
-
-// Throttled takes in a throttled answer, and the pause that it asked for, if any.
-func (q *Quota) Throttled(a Attempt, pause time.Duration) (advice Advice) {
+// throttled takes in a throttled answer, and the pause that it asked for, if any. Until the
+// quota has had enough of them to go by, it gives the advice for all of the table's calls.
+func (q *Quota) throttled(a Attempt, pause time.Duration, overall Advice) (advice Advice) {
 	q.change(func(now time.Duration) {
 		q.learner.throttle(now, a.Repeat)
 		q.run.Fail(now, a.Repeat)
-		q.throttled++
 		q.pauseUntil = 0
 		if pause >= roundTime {
 			q.pauseUntil = now + min(pause, maxPause)
 		}
-		excess := q.excess.lasting(now)
-		free := q.throttled >= manyThrottled && !excess
-		advice = Advice{free, free && q.accepting, excess && (q.paced || q.run.Long())}
+		var known bool
+		if advice, known = q.demand.throttle(now); !known {
+			advice = overall
+		}
+		advice.Wasted = q.demand.inExcess(now) && (q.paced || q.run.Long())
 	})
 	return advice
 }
@@ -149,12 +136,12 @@ func (q *Quota) stale(now time.Duration) bool { return (now - q.learner.throttle
 
 func (q *Quota) forget(now time.Duration) {
 	q.learner = learner{round: round{since: now}, throttledAt: q.learner.throttledAt}
-	q.excess, q.run, q.throttled, q.accepting = excess{}, circuit.Run{}, 0, false
+	q.demand, q.run = demand{}, circuit.Run{}
 }
 
 func (q *Quota) serve() {
 	now := q.table.now()
-	q.waiters.NewestFirst = q.excess.lasting(now)
+	q.waiters.NewestFirst = q.demand.inExcess(now)
 	for q.waiters.Len() > 0 && q.delay(now) == 0 {
 		q.take(now)
 		q.waiters.Grant(struct{}{})

@@ -23,6 +23,9 @@ type Table struct {
 
 	mu     sync.Mutex // It is taken before a quota's.
 	quotas lru.List[uint64, *Quota]
+	// demand is that of all calls. Keys can split one real quota so finely that none of
+	// them ever shows a pool of workers, whose retries would then drain the budget.
+	demand demand
 }
 
 // NewTable returns an empty table.
@@ -35,20 +38,46 @@ func (t *Table) now() time.Duration { return time.Since(t.born) }
 // Idle reports whether the table is empty, and has no news. t may be nil.
 func (t *Table) Idle() bool { return t == nil || (t.size.Load() == 0 && !t.reported.Load()) }
 
-// Find returns key's quota. If there is none, it returns a new one if add is set, or else nil.
-func (t *Table) Find(key string, add bool) *Quota {
+// Arrive takes in an attempt that is about to go. It returns key's quota, or nil if there is none.
+func (t *Table) Arrive(key string, a Attempt) *Quota {
 	hash := maphash.String(t.seed, key)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.evict(func(q *Quota, now time.Duration) bool { return q.stale(now) })
-	q, ok := t.quotas.Get(hash)
-	if !ok && add {
+	t.demand.arrive(t.now(), a)
+	return t.find(hash)
+}
+
+// Answered takes in an attempt that was not throttled. sentAt is zero if it went before
+// its quota was throttled.
+func (t *Table) Answered(key string, a Attempt, sentAt time.Time, accepted bool) {
+	hash := maphash.String(t.seed, key)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.demand.answer(a, accepted)
+	if q := t.find(hash); q != nil {
+		q.answered(a, sentAt, accepted)
+	}
+}
+
+// Throttled takes in a throttled answer, and the pause that it asked for, if any.
+func (t *Table) Throttled(key string, a Attempt, pause time.Duration) Advice {
+	hash := maphash.String(t.seed, key)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	q, now := t.find(hash), t.now()
+	if q == nil {
 		t.evict(func(*Quota, time.Duration) bool { return t.quotas.Len() >= MaxQuotas })
-		now := t.now()
 		q = &Quota{table: t, learner: learner{round: round{since: now}, throttledAt: now}}
 		t.quotas.Put(hash, q)
 		t.size.Add(1)
 	}
+	overall, _ := t.demand.throttle(now)
+	return q.throttled(a, pause, overall)
+}
+
+func (t *Table) find(hash uint64) *Quota {
+	t.evict((*Quota).stale)
+	q, _ := t.quotas.Get(hash)
 	return q
 }
 
@@ -70,6 +99,9 @@ func (t *Table) evict(due func(q *Quota, now time.Duration) bool) {
 				t.size.Add(-1)
 			}
 		})
+	}
+	if t.quotas.Len() == 0 {
+		t.demand = demand{}
 	}
 }
 

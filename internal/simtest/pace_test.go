@@ -81,6 +81,44 @@ func TestWorkersFinishUnderAQuotaThatTheyWereNotTold(t *testing.T) {
 	}
 }
 
+// A name in the path, or a signature, makes each request look like a quota of its own.
+func TestWorkersGetThroughWhenKeysSplitAQuota(t *testing.T) {
+	var keys atomic.Int64
+	keyed := func(t *testing.T) brace.Policy {
+		d := newDependency(t, brace.Config{Timeout: 5 * time.Second})
+		return brace.PolicyFunc(func(ctx context.Context, fn func(context.Context) error) error {
+			return d.Do(brace.WithQuota(ctx, strconv.FormatInt(keys.Add(1), 10)), fn)
+		})
+	}
+	for _, patient := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, p, api := t.Context(), keyed(t), &quotaAPI{perSecond: 5, retryAfter: time.Second, latency: 20 * ms}
+			if patient {
+				ctx = brace.Patient(ctx)
+			}
+			var taken, failed atomic.Int64
+			var workers sync.WaitGroup
+			for range 10 {
+				workers.Go(func() {
+					for taken.Add(1) <= 300 {
+						if p.Do(ctx, api.call) != nil {
+							failed.Add(1)
+						}
+					}
+				})
+			}
+			workers.Wait()
+			assert.LessOrEqual(t, failed.Load(), map[bool]int64{false: 9, true: 0}[patient], "about one is throttled ten times")
+			assert.Less(t, api.requests, 900)
+		})
+	}
+	synctest.Test(t, func(t *testing.T) {
+		p, api := keyed(t), &quotaAPI{perSecond: 20, retryAfter: time.Second, latency: 20 * ms}
+		atSteadyRate(60, time.Minute, func(int) { _ = p.Do(t.Context(), api.call) })
+		assert.Less(t, api.requests, 3600*3/2, "a lasting excess is retried within the budget")
+	})
+}
+
 func TestAPauseBindsEveryCallWhileNoAnswerIsAccepted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, reopens := newDependency(t, brace.Config{}), time.Now().Add(time.Minute)
