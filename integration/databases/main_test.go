@@ -26,7 +26,8 @@ import (
 
 func TestMain(m *testing.M) {
 	_ = mysql.SetLogger(&mysql.NopLogger{}) // It reports each connection that is cut.
-	goleak.VerifyTestMain(m)
+	// Nothing can stop the goroutine of GORM's cache of prepared statements.
+	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("gorm.io/gorm/internal/lru.NewLRU[...].func1"))
 }
 
 // A server is a database server and the driver to reach it with.
