@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql/driver"
 	"errors"
+	"time"
 
 	"github.com/brace-go/brace"
 	"github.com/brace-go/brace/internal/neterr"
@@ -37,7 +38,7 @@ func (c *conn) open(ctx context.Context, op operation) (w watch, err error) {
 	k := c.newCall(op)
 	k.occupies = true
 	attempt, release, err := brace.Open(ctx, c.policy, k.attempt)
-	return watch{conn: c, caller: ctx, limited: attempt, attempt: attempt, release: release}, k.report(ctx, err)
+	return watch{conn: c, caller: ctx, limited: attempt, attempt: attempt, began: k.began, release: release}, k.report(ctx, err)
 }
 
 // A call is an operation on its way through the policy.
@@ -54,6 +55,7 @@ type call struct {
 	final   bool  // It must not be repeated.
 	unknown bool  // It failed, and may have taken effect.
 	context context.Context
+	began   time.Time
 }
 
 func (c *conn) newCall(op operation) *call { return &call{conn: c, op: op, session: c.link != nil} }
@@ -66,7 +68,7 @@ func (k *call) attempt(ctx context.Context) (context.Context, error) {
 	}
 	c := k.conn
 	k.attempts++
-	k.context = ctx
+	k.context, k.began = ctx, time.Now()
 	if !k.session {
 		var err error
 		if c.link, err = c.links.borrow(ctx); err != nil {

@@ -28,7 +28,6 @@ func (c *conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, e
 	w, err := c.open(ctx, func(attempt context.Context) (err error) {
 		brace.Outlast(attempt, ctx)
 		limited, t.cancel = context.WithCancel(ctx)
-		t.limit = limitOf(attempt, ctx)
 		if t.Tx, err = beginWithin(attempt, limited, t.cancel, c.link, opts); err != nil {
 			t.cancel()
 		}
@@ -42,7 +41,7 @@ func (c *conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, e
 		return nil, err
 	}
 	w.limited = limited
-	t.begun, c.tx = w, t
+	t.begun, t.limit, c.tx = w, w.limit(), t
 	return t, nil
 }
 
@@ -62,13 +61,13 @@ func beginWithin(attempt, ctx context.Context, cancel func(), l *link, opts driv
 	return nil, attempt.Err()
 }
 
-// limitOf returns the time that the policy has given the attempt, or 0 if it set no limit.
-func limitOf(attempt, caller context.Context) time.Duration {
-	deadline, ok := attempt.Deadline()
-	if callers, has := caller.Deadline(); !ok || (has && !deadline.Before(callers)) {
+// limit returns the whole time that the policy gave the attempt, or 0 if it set no limit.
+func (w *watch) limit() time.Duration {
+	deadline, ok := w.attempt.Deadline()
+	if callers, has := w.caller.Deadline(); !ok || (has && !deadline.Before(callers)) {
 		return 0
 	}
-	return max(time.Until(deadline), 1)
+	return max(deadline.Sub(w.began), 1)
 }
 
 // beginForTransact begins a transaction that is an attempt of Transact's policy already.

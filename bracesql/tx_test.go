@@ -80,6 +80,16 @@ func TestEachStepOfATransactionHasTheTimeout(t *testing.T) {
 	}
 }
 
+func TestTheWaitToBeginTakesNoTimeFromATransactionsStatements(t *testing.T) {
+	onWrapped(t, oneAtATime, func(t *testing.T, w wrapped) {
+		w.delays["connect"], w.delays["write"], w.delays["commit"] = 990*time.Millisecond, time.Second/2, time.Second/2
+		tx, err := w.Begin()
+		require.NoError(t, err)
+		assert.NoError(t, exec(t.Context(), tx, "write"))
+		assert.NoError(t, tx.Commit())
+	})
+}
+
 func TestBeginIsRetriedAndNothingAfterItIs(t *testing.T) {
 	onWrapped(t, brace.Config{Idempotent: true}, func(t *testing.T, w wrapped) {
 		w.fail("begin", io.ErrUnexpectedEOF)

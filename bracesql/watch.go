@@ -3,6 +3,7 @@ package bracesql
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/brace-go/brace"
 )
@@ -13,6 +14,7 @@ type watch struct {
 	caller  context.Context
 	limited context.Context // It also ends when the work's time is up.
 	attempt context.Context // of the call that a failure counts for; nil under Transact
+	began   time.Time       // when that attempt did
 	release func()
 }
 
