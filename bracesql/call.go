@@ -92,7 +92,7 @@ func (k *call) attempt(ctx context.Context) (context.Context, error) {
 func (k *call) judge(ctx context.Context, err error) {
 	c := k.conn
 	c.links.note(c.link, err)
-	v := verdictOf(ctx, err)
+	v := c.link.verdictOf(ctx, err)
 	sent := c.link.sent && !(c.link.exactBadConn && errors.Is(err, driver.ErrBadConn))
 	// Not even a deadlock proves that nothing was done: a procedure, or the first of several
 	// statements in one text, may have committed.
@@ -131,6 +131,9 @@ func (k *call) report(caller context.Context, err error) error {
 	if k.attempts == 0 && k.session && caller.Err() == nil {
 		k.conn.link.unfit = true // The refused statement may have been the one to end a lock or a transaction.
 	}
+	if l := k.conn.link; l != nil && k.attempts > 0 && caller.Err() != nil {
+		l.interrupted = true
+	}
 	stopped, _ := err.(*brace.Error)
 	untouched := err == k.marked
 	onlyStopped := untouched || (stopped != nil && k.marked != nil && stopped.Err == k.marked)
@@ -151,12 +154,12 @@ func (k *call) report(caller context.Context, err error) error {
 	}
 }
 
-// verdictOf says what an error from a link that ran on ctx means for the database's health.
-func verdictOf(ctx context.Context, err error) brace.Verdict {
+// verdictOf says what an error from work that ran on ctx means for the database's health.
+func (l *link) verdictOf(ctx context.Context, err error) brace.Verdict {
 	v, meaning := brace.VerdictOf(err), recognize.Read(err)
 	// What neither the server nor the network reported is the driver's complaint about the statement.
 	complaint := meaning.Kind == recognize.Unknown && !meaning.SQL && ctx.Err() == nil && !neterr.Transient(err)
-	if complaint || meaning.Kind == recognize.Misuse {
+	if complaint || meaning.Kind == recognize.Misuse || (l.interrupted && lost(err)) {
 		return brace.Verdict{Outcome: brace.Neutral, Retry: brace.NotRetryable}
 	}
 	return v

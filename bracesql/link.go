@@ -22,6 +22,7 @@ type link struct {
 	place         places // in the line, while it is borrowed
 	epoch, breaks uint64 // those of the table, when the link was new and when it was last seen alive
 	unfit         bool   // It is to be closed when it is given back.
+	interrupted   bool   // Its borrower has cancelled work on it, for which drivers close a connection.
 	sent          bool   // The running attempt has given the driver its statement to run.
 
 	statements map[*query]driver.Stmt // those that stay on it in the pool

@@ -139,7 +139,7 @@ func (ls *links) prune() {
 func (ls *links) giveBack(l *link) {
 	defer l.place.leave()
 	lease, unfit, now := l.lease, l.unfit, time.Now()
-	l.place = nil
+	l.place, l.interrupted = nil, false
 	ls.mu.Lock()
 	l.lease, l.returned = nil, now
 	if unfit && l.listed {

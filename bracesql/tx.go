@@ -104,7 +104,9 @@ func (t *tx) Commit() error {
 
 func (t *tx) Rollback() error {
 	l := t.begun.conn.link
-	l.unfit = l.unfit || (t.begun.caller.Err() != nil && !l.survivesCancelling())
+	if t.begun.caller.Err() != nil && !l.survivesCancelling() {
+		l.unfit, l.interrupted = true, true
+	}
 	return t.end(t.Tx.Rollback)
 }
 

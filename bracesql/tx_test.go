@@ -3,6 +3,7 @@ package bracesql_test
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"io"
 	"sync"
 	"testing"
@@ -127,6 +128,34 @@ func TestACancelledTransactionIsRolledBackAndFreesAllThatItHeld(t *testing.T) {
 		assert.Len(t, w.ran("rollback"), 1)
 		assert.Zero(t, w.open, "this driver cannot tell whether the connection is still good")
 		assert.Zero(t, w.d.Stats().Failures)
+	})
+}
+
+// Drivers close a connection to cancel a statement, so whatever follows on it fails.
+func TestAConnectionThatACallersCancellingBrokeIsNoFailure(t *testing.T) {
+	cancelSlow := func(t *testing.T, w wrapped, on execer) {
+		w.delays["slow"] = time.Minute
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(time.Millisecond, cancel)
+		require.Equal(t, context.Canceled, exec(ctx, on, "slow"))
+	}
+	onWrapped(t, oneAtATime, func(t *testing.T, w wrapped) {
+		tx, err := w.Begin()
+		require.NoError(t, err)
+		cancelSlow(t, w, tx)
+		w.fail("rollback", driver.ErrBadConn)
+		assert.Equal(t, driver.ErrBadConn, tx.Rollback())
+
+		session, err := w.Conn(t.Context())
+		require.NoError(t, err)
+		cancelSlow(t, w, session)
+		w.fail("unlock", driver.ErrBadConn)
+		assert.Equal(t, driver.ErrBadConn, exec(t.Context(), session, "unlock"))
+		assert.Zero(t, w.d.Stats().Failures)
+
+		cancelSlow(t, w, w)
+		w.fail("write", driver.ErrBadConn)
+		assert.ErrorIs(t, exec(t.Context(), w, "write"), brace.ErrOutcomeUnknown, "the next borrower is not excused")
 	})
 }
 

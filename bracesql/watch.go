@@ -25,9 +25,10 @@ func (w *watch) failed(err error) error {
 	}
 	w.conn.links.note(w.conn.link, err)
 	if w.caller.Err() != nil {
+		w.conn.link.interrupted = true
 		return err
 	}
-	v := verdictOf(w.limited, err)
+	v := w.conn.link.verdictOf(w.limited, err)
 	if w.limited.Err() != nil && v.Outcome == brace.Failure {
 		err = timedOut(err)
 	}
