@@ -138,6 +138,8 @@ func (k *call) report(caller context.Context, err error) error {
 	untouched := err == k.marked
 	onlyStopped := untouched || (stopped != nil && k.marked != nil && stopped.Err == k.marked)
 	switch {
+	case k.attempts == 0 && errors.Is(err, caller.Err()):
+		return caller.Err()
 	case onlyStopped && k.attempts == 1 && caller.Err() != nil,
 		onlyStopped && recognize.Error(k.cause) == recognize.Answer:
 		return k.cause

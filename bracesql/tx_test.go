@@ -199,6 +199,17 @@ func TestASessionKeepsItsConnectionAndRepeatsNothingAfterItsFirstStatement(t *te
 	})
 }
 
+func TestASessionReturnsTheErrorOfAContextThatHasEndedAsItIs(t *testing.T) {
+	onWrapped(t, oneAtATime, func(t *testing.T, w wrapped) {
+		session, err := w.Conn(t.Context())
+		require.NoError(t, err)
+		defer session.Close()
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		assert.Equal(t, context.Canceled, exec(ctx, session, "write"))
+	})
+}
+
 func TestASessionThatCouldNotUnlockDoesNotGoBackToThePool(t *testing.T) {
 	onWrapped(t, brace.Config{}, func(t *testing.T, w wrapped) {
 		session, err := w.Conn(t.Context())

@@ -171,6 +171,8 @@ func (c *call) report(err error) error {
 	untouched := err == c.marked
 	onlyStopped := untouched || (stopped != nil && c.marked != nil && stopped.Err == c.marked)
 	switch {
+	case c.attempts == 0 && errors.Is(err, c.caller.Err()):
+		return c.caller.Err()
 	case onlyStopped && (c.answered || (c.attempts == 1 && expired(c.caller))):
 		return c.cause
 	case c.unknown:

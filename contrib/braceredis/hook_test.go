@@ -79,6 +79,16 @@ func TestAnAnswerComesBackAsItWasEvenAfterARetry(t *testing.T) {
 	assert.Zero(t, c.d.Stats().Failures)
 }
 
+func TestTheErrorOfAContextThatHasEndedComesBackAsItIs(t *testing.T) {
+	c := newHookedClient(t, brace.Config{}, advised)
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	assert.Equal(t, context.Canceled, c.Get(ctx, "k").Err())
+	cmds, err := c.Pipelined(ctx, func(pipe redis.Pipeliner) error { return pipe.Get(ctx, "k").Err() })
+	assert.Equal(t, context.Canceled, err)
+	assert.Equal(t, context.Canceled, cmds[0].Err())
+}
+
 func TestAWriteWhoseReplyIsLostRunsOnce(t *testing.T) {
 	incr := func(ctx context.Context) func(redis.Pipeliner) error {
 		return func(pipe redis.Pipeliner) error { pipe.Get(ctx, "other"); return pipe.Incr(ctx, "n").Err() }
