@@ -45,7 +45,11 @@ func (h *hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		}
 		c := &call{hook: h, caller: ctx, send: send, one: [1]redis.Cmder{cmd}}
 		c.cmds = c.one[:]
-		return c.run()
+		err := c.run()
+		if err != nil { // A cluster's DBSize and its commands for scripts drop what a hook returns.
+			cmd.SetErr(err)
+		}
+		return err
 	}
 }
 

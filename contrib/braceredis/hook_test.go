@@ -303,7 +303,7 @@ func TestInAClusterAWriteWhoseReplyIsLostRunsOnce(t *testing.T) {
 		},
 	})
 	defer client.Close()
-	addHook(t, client, brace.Config{})
+	d := addHook(t, client, brace.Config{})
 	direct, keys := cluster.Client(), []string{"a", "b", "c"}
 	owner, err := direct.MasterForKey(ctx, "a")
 	require.NoError(t, err)
@@ -324,6 +324,10 @@ func TestInAClusterAWriteWhoseReplyIsLostRunsOnce(t *testing.T) {
 
 	client.SetCommandInfoResolver(client.NewDynamicResolver())
 	assert.EqualValues(t, 3, client.Del(ctx, keys...).Val(), "the replies of several nodes are merged")
+
+	d.Breaker().ForceOpen()
+	assert.ErrorIs(t, client.DBSize(ctx).Err(), brace.ErrBreakerOpen)
+	assert.ErrorIs(t, client.ScriptLoad(ctx, "return 1").Err(), brace.ErrBreakerOpen)
 }
 
 func TestNewHookNeedsAPolicy(t *testing.T) {
