@@ -19,7 +19,9 @@ import (
 // An answer, such as redis.Nil, comes back as it was.
 //
 // A pipeline that is refused sets the error on all its commands. A blocking command gets
-// the time for which it blocks on top of an attempt's. Subscriptions do not pass through hooks.
+// the time for which it blocks on top of an attempt's. A subscription passes through p only to
+// connect, and a cluster's or a ring's Watch not at all. go-redis may still send a command for
+// the server itself again, such as CONFIG or FLUSHDB.
 //
 // Set ContextTimeoutEnabled in the client's options, or go-redis ignores p's timeout.
 // Set MaxRetries to -1 and DialerRetries to 1, so that p alone retries.

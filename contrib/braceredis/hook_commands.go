@@ -56,11 +56,30 @@ type sentOnce struct{ redis.Cmder }
 
 func (sentOnce) NoRetry() bool { return true }
 
-// fansOut are the writes that a cluster can be set to send to several nodes. It then merges the
-// replies by the command's type, and would leave a sentOnce with none. It never does so in a pipeline.
-var fansOut = setOf(`
-	del unlink mset msetex json.mset ft.cursor
-	acl client config flushall flushdb function latency memory script slowlog wait waitaof`)
+// A cluster can be set to send some commands to several nodes, though never in a pipeline. It then
+// merges the replies by the command's type, and would leave a sentOnce with none.
+var (
+	splitsKeys = setOf(`del unlink mset msetex json.mset`)
+	fansOut    = setOf(`acl client config flushall flushdb ft.cursor function latency memory script slowlog wait waitaof`)
+)
+
+// mergedOnce is a sentOnce for a command in splitsKeys. A cluster gives the
+// merged reply to SetVal if it does not know the command's type.
+type mergedOnce struct{ sentOnce }
+
+func (*mergedOnce) GetCmdType() redis.CmdType { return math.MaxUint8 }
+
+func (m *mergedOnce) SetVal(reply any) {
+	switch cmd := m.Cmder.(type) {
+	case *redis.IntCmd:
+		n, _ := strconv.ParseFloat(argument(reply), 64) // A sum may come as a float.
+		cmd.SetVal(int64(n))
+	case *redis.StatusCmd:
+		cmd.SetVal(argument(reply))
+	case *redis.Cmd:
+		cmd.SetVal(reply)
+	}
+}
 
 // withoutResending returns cmds in a form in which go-redis sends no write twice, whatever
 // its options. once says that it has so marked some.
@@ -74,7 +93,11 @@ func withoutResending(cmds []redis.Cmder, pipeline bool) (_ []redis.Cmder, once 
 		if !once {
 			guarded, once = slices.Clone(cmds), true
 		}
-		guarded[i] = sentOnce{cmd}
+		if splitsKeys[cmd.Name()] {
+			guarded[i] = &mergedOnce{sentOnce{cmd}}
+		} else {
+			guarded[i] = sentOnce{cmd}
+		}
 	}
 	return guarded, once
 }

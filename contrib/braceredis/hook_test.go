@@ -322,8 +322,16 @@ func TestInAClusterAWriteWhoseReplyIsLostRunsOnce(t *testing.T) {
 		assert.Equal(t, "2", direct.Get(ctx, key).Val(), key)
 	}
 
+	wire.CutAfter("mset")
+	assert.ErrorIs(t, client.MSet(ctx, "{a}token", 1).Err(), brace.ErrOutcomeUnknown)
+	wire.CutAfter("token")
+	assert.ErrorIs(t, client.Del(ctx, "{a}token").Err(), brace.ErrOutcomeUnknown, "a second run would say that it deleted nothing")
+
 	client.SetCommandInfoResolver(client.NewDynamicResolver())
 	assert.EqualValues(t, 3, client.Del(ctx, keys...).Val(), "the replies of several nodes are merged")
+	assert.Equal(t, "OK", client.MSet(ctx, "a", "1", "b", "1").Val())
+	assert.Equal(t, "OK", client.Do(ctx, "mset", "c", "1").Val())
+	assert.EqualValues(t, 1, client.Unlink(ctx, "c").Val())
 
 	d.Breaker().ForceOpen()
 	assert.ErrorIs(t, client.DBSize(ctx).Err(), brace.ErrBreakerOpen)
