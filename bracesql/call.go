@@ -96,9 +96,10 @@ func (k *call) judge(ctx context.Context, err error) {
 	sent := c.link.sent && !(c.link.exactBadConn && errors.Is(err, driver.ErrBadConn))
 	// Not even a deadlock proves that nothing was done: a procedure, or the first of several
 	// statements in one text, may have committed.
-	safe := !sent || recognize.Read(err).Stale || brace.IsIdempotent(ctx)
+	meaning := recognize.Read(err)
+	safe := !sent || (meaning.Stale && !meaning.Midway) || brace.IsIdempotent(ctx)
 
-	k.final = k.session || !safe || v.Retry == brace.NotRetryable || recognize.Error(err) == recognize.Answer
+	k.final = k.session || !safe || v.Retry == brace.NotRetryable || meaning.Kind == recognize.Answer
 	k.unknown = !safe && v.Outcome == brace.Failure && (ctx.Err() != nil || lost(err) || neterr.Timeout(err))
 	v.NotSent = !sent && v.Outcome == brace.Failure
 	if k.final {

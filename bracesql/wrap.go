@@ -27,8 +27,10 @@ const maxIdleFronts = 100
 // it certainly had no effect, or if it is [brace.Idempotent]. Its text is never parsed,
 // so that goes for a SELECT too. It had no effect if it was not sent, or met a server
 // that only reads or a cached plan that is out of date; the pool's connections are
-// then replaced. After a timeout or a broken connection, the error matches
-// [brace.ErrOutcomeUnknown]. An error that p did not act on is the driver's own.
+// then replaced. MySQL can turn read-only halfway through a procedure, so there the
+// connections are replaced but the statement fails. After a timeout or a broken
+// connection, the error matches [brace.ErrOutcomeUnknown]. An error that p did not
+// act on is the driver's own.
 //
 // A transaction is one call, which holds its permits from BEGIN to its end. Each
 // statement in it gets as much time as the attempt to begin had, and none is repeated.

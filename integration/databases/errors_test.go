@@ -140,6 +140,7 @@ func TestTheErrorsOfMySQL(t *testing.T) {
 		"a deadlock in Transact is retried":               aDeadlockIsRetried,
 		"so is one at COMMIT":                             aDeadlockAtCommitIsRetried,
 		"a procedure that meets a lock is not repeated":   aProcedureIsNotRepeated,
+		"nor is one that a failover stops halfway":        aProcedureThatAFailoverStopsIsNotRepeated,
 		"a server that is read-only or slow is a failure": anUnwellMySQLIsAFailure,
 		"a broken connection is transient":                aBrokenConnectionIsTransient,
 	} {
@@ -216,6 +217,15 @@ func aProcedureIsNotRepeated(t *testing.T, s server) {
 	require.NoError(t, lock.Rollback())
 	assert.ErrorIs(t, err, &mysql.MySQLError{Number: 1205})
 	assert.Equal(t, 1, number(t, db.direct, "SELECT count(*) FROM ledger"), "what it did first is committed")
+}
+
+func aProcedureThatAFailoverStopsIsNotRepeated(t *testing.T, s server) {
+	promote := func(err error) error { mustExec(t, s.admin, "SET GLOBAL read_only = 0"); return err }
+	db := s.newDatabase(t, brace.Config{Classify: promote})
+	mustExec(t, s.admin, "CREATE PROCEDURE "+db.name+".demote() SET GLOBAL read_only = 1")
+	mustExec(t, db.direct, "CREATE PROCEDURE sell() BEGIN "+insertOne+"; CALL demote(); "+insertOne+"; END")
+	assert.ErrorIs(t, execError(db.DB, "CALL sell()")(), &mysql.MySQLError{Number: 1290})
+	assert.Equal(t, 1, number(t, db.direct, "SELECT count(*) FROM ledger"))
 }
 
 func anUnwellMySQLIsAFailure(t *testing.T, s server) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -254,15 +255,21 @@ func pgxPoolWriter(t *testing.T, d *brace.Dependency, _, dsn string) func() erro
 }
 
 // assertWritesResume fills a pool with connections to old, which only reads, and then moves its address to promoted.
-func assertWritesResume(t *testing.T, old, promoted server, w writer) {
+// Either the first write is repeated, or it alone fails.
+func assertWritesResume(t *testing.T, old, promoted server, w writer, repeated bool) {
 	wire, d := wiretest.Start(t, old.address), dependency(t, brace.Config{})
 	write := w(t, d, old.driver, old.dsn(wire.Addr, "db"))
 	wire.Redirect(promoted.address)
 	before := number(t, promoted.admin, "SELECT count(*) FROM db.ledger")
+	retries := 1
+	if !repeated {
+		require.Error(t, write())
+		retries = 0
+	}
 	for range 30 {
 		require.NoError(t, write())
 	}
-	assert.EqualValues(t, 1, d.Stats().Retries)
+	assert.EqualValues(t, retries, d.Stats().Retries)
 	assert.Equal(t, before+30, number(t, promoted.admin, "SELECT count(*) FROM db.ledger"))
 }
 
@@ -278,10 +285,10 @@ func TestAfterAFailoverWritesResume(t *testing.T) {
 		mustExec(t, promoted.admin, append(setUp, "ALTER ROLE CURRENT_USER PASSWORD '"+password+"'")...)
 		require.NoError(t, first.Demote())
 
-		t.Run("bracepg", func(t *testing.T) { assertWritesResume(t, old, promoted, pgxPoolWriter) })
+		t.Run("bracepg", func(t *testing.T) { assertWritesResume(t, old, promoted, pgxPoolWriter, true) })
 		for _, old.driver = range []string{"pgx", "postgres"} {
 			for name, w := range writers {
-				t.Run(old.driver+"/"+name, func(t *testing.T) { assertWritesResume(t, old, promoted, w) })
+				t.Run(old.driver+"/"+name, func(t *testing.T) { assertWritesResume(t, old, promoted, w, true) })
 			}
 		}
 	})
@@ -290,7 +297,7 @@ func TestAfterAFailoverWritesResume(t *testing.T) {
 		mustExec(t, old.admin, append(setUp, "SET GLOBAL read_only = 1")...)
 		mustExec(t, promoted.admin, setUp...)
 		for name, w := range writers {
-			t.Run(name, func(t *testing.T) { assertWritesResume(t, old, promoted, w) })
+			t.Run(name, func(t *testing.T) { assertWritesResume(t, old, promoted, w, strings.HasPrefix(name, "Transact")) })
 		}
 	})
 }

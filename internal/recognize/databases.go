@@ -69,8 +69,8 @@ func mysqlError(_ error, fields reflect.Value) Meaning {
 	case 1213, 1205, 3572, // a deadlock, a lock wait that timed out, a lock refused under NOWAIT
 		1020, 1412, 1615: // a row, a table or a prepared statement's table changed meanwhile
 		m.Kind = Conflict
-	case 1290, 1792, 1836: // The server only reads.
-		m.Kind, m.Stale = Transient, true
+	case 1290, 1792, 1836: // The server only reads, which it can begin to do at any moment.
+		m.Kind, m.Stale, m.Midway = Transient, true, true
 	case 1040, 1203, 1226, 1461, // too many connections, queries or prepared statements
 		1021, 1037, 1038, 1041, 1114, // out of disk or memory
 		1317, 1969, 3024, // The statement was killed, or ran out of time.

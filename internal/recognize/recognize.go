@@ -30,7 +30,9 @@ type Meaning struct {
 	Kind  Kind
 	Pause time.Duration // that the server asked for, or 0
 	SQL   bool          // A SQL server sent the error.
-	Stale bool          // The statement did not run because its connection is out of date.
+	Stale bool          // The statement was refused because its connection is out of date.
+	// Midway says that a Stale error may come after a procedure, or the first of several statements, has written.
+	Midway bool
 }
 
 // Error returns the kind of err.
