@@ -50,8 +50,12 @@ func Transact(ctx context.Context, p brace.Policy, db *sql.DB, opts *sql.TxOptio
 		return &sqlTx{tx: tx, db: db}, err
 	}
 	return TransactWith(ctx, p, begin, func(ctx context.Context, tx *sqlTx) error {
-		tx.failure = fn(ctx, tx.tx)
-		return tx.failure
+		err := fn(ctx, tx.tx)
+		if opts != nil && opts.ReadOnly && recognize.SQLReply(err).ReadOnly() {
+			return brace.Permanent(err) // The caller asked for that, so it is no sign of a failover.
+		}
+		tx.failure = err
+		return err
 	})
 }
 

@@ -17,13 +17,15 @@ type tx struct {
 	begun  watch              // of BEGIN; its limited context is the one that the driver has
 	cancel context.CancelFunc // ends that context
 	limit  time.Duration      // the time that each statement gets, or 0 for no limit
+
+	readOnly bool
 }
 
 func (c *conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
 	if ctx.Value(transactKey{}) != nil {
 		return c.beginForTransact(ctx, opts)
 	}
-	t := new(tx)
+	t := &tx{readOnly: opts.ReadOnly}
 	var limited context.Context
 	w, err := c.open(ctx, func(attempt context.Context) (err error) {
 		brace.Outlast(attempt, ctx)
@@ -77,7 +79,7 @@ func (c *conn) beginForTransact(ctx context.Context, opts driver.TxOptions) (_ d
 			return nil, err
 		}
 	}
-	t := &tx{begun: watch{conn: c, caller: ctx, limited: ctx, release: func() {}}, cancel: func() {}}
+	t := &tx{begun: watch{conn: c, caller: ctx, limited: ctx, release: func() {}}, cancel: func() {}, readOnly: opts.ReadOnly}
 	if t.Tx, err = c.link.begin(ctx, opts); err != nil {
 		return nil, t.begun.failed(err)
 	}

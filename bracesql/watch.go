@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/brace-go/brace"
+	"github.com/brace-go/brace/internal/recognize"
 )
 
 // A watch is over work that goes on after its call has returned: rows, or a statement in a transaction.
@@ -22,6 +23,9 @@ type watch struct {
 func (w *watch) failed(err error) error {
 	if err == nil {
 		return nil
+	}
+	if t := w.conn.tx; t != nil && t.readOnly && recognize.Read(err).ReadOnly() {
+		return err // The caller asked for that, so it is no sign of a failover.
 	}
 	w.conn.links.note(w.conn.link, err)
 	if w.caller.Err() != nil {

@@ -33,7 +33,13 @@ func Transact(ctx context.Context, p brace.Policy, db interface {
 	}
 	return bracesql.TransactWith(ctx, p, begin, func(ctx context.Context, tx pgxTx) error {
 		err := fn(ctx, tx.tx)
-		if pool, ok := db.(interface{ Reset() }); ok && opts.AccessMode != pgx.ReadOnly && onlyReads(err) {
+		if !onlyReads(err) {
+			return err
+		}
+		if opts.AccessMode == pgx.ReadOnly {
+			return brace.Permanent(err) // The caller asked for that, so it is no sign of a failover.
+		}
+		if pool, ok := db.(interface{ Reset() }); ok {
 			pool.Reset()
 		}
 		return err

@@ -273,6 +273,33 @@ func assertWritesResume(t *testing.T, old, promoted server, w writer, repeated b
 	assert.Equal(t, before+30, number(t, promoted.admin, "SELECT count(*) FROM db.ledger"))
 }
 
+func TestAWriteInAReadOnlyTransactionIsNoFailover(t *testing.T) {
+	onNetworkServers(t, func(t *testing.T, s server) {
+		db, readOnly := s.newDatabase(t, brace.Config{}), &sql.TxOptions{ReadOnly: true}
+		fullPool(t, db.pool, db.DB)
+		write := func(ctx context.Context, tx *sql.Tx) error { _, err := tx.ExecContext(ctx, insertOne); return err }
+		tx, err := db.BeginTx(t.Context(), readOnly)
+		require.NoError(t, err)
+		refusal := write(t.Context(), tx)
+		require.Error(t, refusal)
+		require.NoError(t, tx.Rollback())
+		for _, on := range []*sql.DB{db.DB, db.pool} {
+			assert.EqualError(t, bracesql.Transact(t.Context(), db.d, on, readOnly, write), refusal.Error())
+		}
+		assert.Equal(t, 10, db.pool.Stats().Idle)
+
+		if s.driver == "pgx" {
+			conn, err := pgx.Connect(t.Context(), s.dsn(s.address, db.name))
+			require.NoError(t, err)
+			defer conn.Close(t.Context())
+			assert.EqualError(t, bracepg.Transact(t.Context(), db.d, conn, pgx.TxOptions{AccessMode: pgx.ReadOnly},
+				func(ctx context.Context, tx pgx.Tx) error { _, err := tx.Exec(ctx, insertOne); return err }), refusal.Error())
+		}
+		assert.Zero(t, db.d.Stats().Retries)
+		assert.Zero(t, db.d.Stats().Failures)
+	})
+}
+
 func TestAfterAFailoverWritesResume(t *testing.T) {
 	setUp := []string{"CREATE SCHEMA db", "CREATE TABLE db.ledger (n INT)"}
 	t.Run("postgres", func(t *testing.T) {

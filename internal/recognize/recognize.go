@@ -35,6 +35,9 @@ type Meaning struct {
 	Midway bool
 }
 
+// ReadOnly reports whether a write was refused because the server, or the transaction, only reads.
+func (m Meaning) ReadOnly() bool { return m.Stale && m.Kind == Transient }
+
 // Error returns the kind of err.
 func Error(err error) Kind { return Read(err).Kind }
 
