@@ -38,6 +38,10 @@ const maxIdleFronts = 100
 //
 // A [sql.Conn] takes its connection at its first statement. The later ones also run
 // under p, and are never repeated.
+//
+// A statement that is run on the DB beside open rows or an open transaction needs
+// a permit of its own, as it needs a connection. The timeout stops only what the driver
+// lets a context stop: not MySQL's COMMIT, nor lib/pq's wait for a server that is silent.
 func Wrap(p brace.Policy, pool *sql.DB) *sql.DB {
 	validate.Must(errors.Join(
 		check.Want(p != nil, "Wrap's policy", "nil", "a Policy"),
