@@ -18,11 +18,10 @@ func convertArgs(conn driver.Conn, s driver.Stmt, args []driver.NamedValue) ([]d
 		n := len(converted)
 		arg.Ordinal = n + 1
 		converted = append(converted, arg)
-		switch err := convertArg(checker, s, &converted[n]); err { //nolint:errorlint // database/sql compares it so too.
-		case nil:
-		case driver.ErrRemoveArgument:
+		err := convertArg(checker, s, &converted[n])
+		if err == driver.ErrRemoveArgument { //nolint:errorlint // database/sql compares it so too.
 			converted = converted[:n]
-		default:
+		} else if err != nil {
 			return nil, fmt.Errorf("sql: converting argument %s type: %w", describe(arg), err)
 		}
 	}

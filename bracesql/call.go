@@ -93,7 +93,8 @@ func (k *call) judge(ctx context.Context, err error) {
 	c := k.conn
 	c.links.note(c.link, err)
 	v := c.link.verdictOf(ctx, err)
-	sent := c.link.sent && !(c.link.exactBadConn && errors.Is(err, driver.ErrBadConn))
+	withheld := c.link.exactBadConn && errors.Is(err, driver.ErrBadConn)
+	sent := c.link.sent && !withheld
 	// Not even a deadlock proves that nothing was done: a procedure, or the first of several
 	// statements in one text, may have committed.
 	meaning := recognize.Read(err)

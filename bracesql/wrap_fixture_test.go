@@ -175,7 +175,7 @@ func readAll(ctx context.Context, db *sql.DB, text string) error {
 		return err
 	}
 	defer rows.Close()
-	for rows.Next() { //nolint:revive // Only the end matters.
+	for rows.Next() { // Only the end matters.
 	}
 	return rows.Err()
 }

@@ -106,7 +106,7 @@ var httpClients = map[string]func(cannedClient) error{
 		_, err := models.Get(context.Background(), "model", anthropic.ModelGetParams{})
 		return err
 	},
-	"Azure":     func(c cannedClient) error { return azruntime.NewResponseError(c.get()) }, //nolint:bodyclose // It is in memory.
+	"Azure":     func(c cannedClient) error { return azruntime.NewResponseError(c.get()) },
 	"googleapi": googleError,
 	"gax": func(c cannedClient) error {
 		err, _ := apierror.FromError(googleError(c))

@@ -74,7 +74,7 @@ func TestABlockingCommandGetsItsOwnTimeOnTopOfTheAttempts(t *testing.T) {
 			timeout + block: {
 				func() { client.BLPop(ctx, block, "a", "b") },
 				func() { client.BRPop(ctx, block, "a") },
-				func() { client.BRPopLPush(ctx, "a", "b", block) },
+				func() { client.BRPopLPush(ctx, "a", "b", block) }, //nolint:staticcheck // Programs still send it.
 				func() { client.BLMove(ctx, "a", "b", "LEFT", "RIGHT", block) },
 				func() { client.BLMoveM(ctx, "a", "b", "LEFT", "RIGHT", block, redis.LMoveMArgs{Count: 2}) },
 				func() { client.BLMPop(ctx, block, "LEFT", 1, "a") },

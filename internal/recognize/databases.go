@@ -120,7 +120,7 @@ var sqlServerUnavailable = []int{976, 978, 983, 4060, 4221, 10928, 10929, 40197,
 
 func sqliteError(err error, fields reflect.Value) Meaning {
 	code := number(fields, "Code")
-	if e, ok := err.(interface{ Code() int }); ok { //nolint:errorlint // the caller unwraps
+	if e, ok := err.(interface{ Code() int }); ok {
 		code = e.Code()
 	}
 	m := Meaning{SQL: true}
