@@ -121,14 +121,17 @@ func (h *host) silence(progress uint64, start time.Time) time.Duration {
 func (h *host) evict(info httptrace.GotConnInfo) bool {
 	if !info.Reused {
 		h.progress.Add(1)
-		return false
 	}
 	if info.Conn == nil || (!h.suspect() && !h.shunning.Load() && h.http1.Load()) {
 		return false
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if shunned := h.takeShunned(info.Conn); info.WasIdle && (shunned || h.suspect()) {
+	shunned := h.takeShunned(info.Conn) // A new connection ends the shunning too.
+	if !info.Reused {
+		return false
+	}
+	if info.WasIdle && (shunned || h.suspect()) {
 		h.evicted = info.Conn
 		abort(info.Conn)
 	}
