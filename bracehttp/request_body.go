@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"reflect"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,13 +51,24 @@ func (b *requestBody) open() (io.ReadCloser, error) {
 	return b.watch(body), nil
 }
 
-// inMemory is the type of the bodies that [http.NewRequest] makes from bytes or a string.
-var inMemory = reflect.TypeOf(io.NopCloser(new(bytes.Reader)))
+var nopCloser = reflect.TypeOf(io.NopCloser(new(bytes.Reader)))
+
+// inMemory reports whether body is one that [http.NewRequest] makes from bytes or a string.
+func inMemory(body io.ReadCloser) bool {
+	if reflect.TypeOf(body) != nopCloser {
+		return false
+	}
+	switch reflect.ValueOf(body).Field(0).Interface().(type) {
+	case *bytes.Reader, *bytes.Buffer, *strings.Reader:
+		return true
+	}
+	return false
+}
 
 // watch has a failure to read body noted. One in memory cannot fail, and net/http sends it
 // in fewer packets if it knows the type.
 func (b *requestBody) watch(body io.ReadCloser) io.ReadCloser {
-	if body == nil || body == http.NoBody || reflect.TypeOf(body) == inMemory {
+	if body == nil || body == http.NoBody || inMemory(body) {
 		return body
 	}
 	return &watchedBody{ReadCloser: body, failed: &b.failed}

@@ -214,6 +214,16 @@ func TestBrokenRequestBodyIsTheCallersFault(t *testing.T) {
 			assert.EqualValues(t, 1, dep.Stats().Attempts)
 			assert.Zero(t, dep.Stats().Failures)
 		})
+		t.run("Read, with a GetBody", func(t *wire) {
+			dep, req := dependency(t, brace.Config{}), newRequest(t.Context(), http.MethodPut, t.serve(hang).URL, nil)
+			req.GetBody = func() (io.ReadCloser, error) {
+				return io.NopCloser(io.MultiReader(strings.NewReader("start"), iotest.ErrReader(errDisk))), nil
+			}
+			req.Body, _ = req.GetBody()
+			assert.ErrorIs(t, fetch(t.client(dep), req).err, errDisk)
+			assert.EqualValues(t, 1, dep.Stats().Attempts)
+			assert.Zero(t, dep.Stats().Failures)
+		})
 		t.run("GetBody", func(t *wire) {
 			o := t.serve(answer(429))
 			req := newRequest(t.Context(), http.MethodPost, o.URL, strings.NewReader("amount=10"))
