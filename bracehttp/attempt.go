@@ -184,7 +184,11 @@ func (a *attempt) judge(err error) (v brace.Verdict, overruled bool) {
 	if err != nil {
 		v = a.allowFailover(a.judgeError(err))
 	} else {
-		v = judgeResponse(a.ctx, a.resp, a.safety(), a.cfg.RetryStatuses)
+		received := a.resp
+		if a.failed != nil {
+			received = a.failed.received // Only this has the verdict of a Base that is a Transport too.
+		}
+		v = judgeResponse(a.ctx, received, a.safety(), a.cfg.RetryStatuses)
 		if v.Throttled && outOfCredit(a.failed.start()) {
 			v = brace.Verdict{Outcome: brace.Neutral, Retry: brace.NotRetryable}
 		}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net/http"
 	"sync"
@@ -26,8 +27,12 @@ const (
 // until the next attempt begins, or else for the caller.
 //
 // A Read cannot be interrupted without closing the body, so the start is read on another
-// goroutine. Nothing else reads source until filled is closed.
+// goroutine. Nothing else reads source until filled is closed. That Read may write the
+// response's trailers, so the caller gets a copy of the response.
 type failedBody struct {
+	received *http.Response // from the Base
+	shown    http.Response
+
 	source    responseBody
 	closeOnce sync.Once
 	closeErr  error
@@ -49,9 +54,10 @@ func (a *attempt) drain(final bool) {
 		return
 	}
 	open, end := context.WithCancel(context.Background())
-	b := &failedBody{open: open, filled: make(chan struct{})}
+	b := &failedBody{received: a.resp, shown: *a.resp, open: open, filled: make(chan struct{})}
 	b.source = responseBody{ReadCloser: a.resp.Body, attempt: a, release: end, delivered: time.Now()}
-	a.failed, a.resp.Body = b, b
+	b.shown.Body, b.shown.Trailer = b, a.resp.Trailer.Clone()
+	a.failed, a.resp = b, &b.shown
 
 	maxBytes, maxTime := cmp.Or(a.cfg.MaxErrorBytes, defaultErrorBytes), cmp.Or(a.cfg.DrainTimeout, defaultDrainTime)
 	limited := a.cfg.MaxErrorBytes != 0 || a.cfg.DrainTimeout != 0
@@ -60,6 +66,9 @@ func (a *attempt) drain(final bool) {
 		maxTime = time.Until(deadline)
 	}
 	inTime := b.fillWithin(maxBytes, maxTime)
+	if inTime {
+		b.shown.Trailer = b.received.Trailer
+	}
 	switch {
 	case !limited && !a.hedged:
 	case inTime:
@@ -145,6 +154,14 @@ func (b *failedBody) drop() {
 }
 
 func (b *failedBody) Read(p []byte) (int, error) {
+	n, err := b.read(p)
+	if err == io.EOF { //nolint:errorlint // A Reader ends with io.EOF itself.
+		b.shown.Trailer = b.received.Trailer
+	}
+	return n, err
+}
+
+func (b *failedBody) read(p []byte) (int, error) {
 	if n, err := b.readHead(p); n > 0 || err != nil || len(p) == 0 {
 		return n, err
 	}

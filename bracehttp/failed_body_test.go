@@ -132,3 +132,26 @@ func TestLongBodyOfAFailedResponseArrivesWhole(t *testing.T) {
 		assert.Equal(t, 3, o.requests())
 	})
 }
+
+// A ReverseProxy ranges over the trailers as soon as it has the response.
+func TestTrailersOfASlowFailedResponseChangeOnlyWhenItsCallerReads(t *testing.T) {
+	onBothProtocols(t, func(t *wire) {
+		t.Parallel()
+		proceed := make(chan struct{})
+		o := t.serve(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Trailer", "Checksum")
+			beginThen(500, func(http.ResponseWriter, *http.Request) { <-proceed })(w, r)
+			w.Header().Set("Checksum", "abc")
+		})
+		resp, err := t.defaultClient().Do(newRequest(t.Context(), http.MethodGet, o.URL, nil))
+		close(proceed)
+		require.NoError(t, err)
+		defer resp.Body.Close()
+
+		time.Sleep(short)
+		assert.Equal(t, http.Header{"Checksum": nil}, resp.Trailer)
+		_, err = io.ReadAll(resp.Body)
+		assert.NoError(t, err)
+		assert.Equal(t, "abc", resp.Trailer.Get("Checksum"))
+	})
+}
