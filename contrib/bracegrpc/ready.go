@@ -68,14 +68,23 @@ func (c *call) waitForConnection(ctx context.Context, margin time.Duration) (inT
 		defer cancel()
 	}
 	for state := c.conn.GetState(); !settled(state); state = c.conn.GetState() {
-		if state == connectivity.Idle {
-			c.conn.Connect()
-		}
-		if !c.conn.WaitForStateChange(ctx, state) {
-			return false
+		if !c.leaves(ctx, state) {
+			return ctx.Err() == nil
 		}
 	}
 	return true
+}
+
+// leaves waits for the connection to leave state. It soon gives up on an idle one, since some
+// balancers connect only for a call.
+func (c *call) leaves(ctx context.Context, state connectivity.State) bool {
+	if state == connectivity.Idle {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, 100*time.Millisecond)
+		defer cancel()
+		c.conn.Connect()
+	}
+	return c.conn.WaitForStateChange(ctx, state)
 }
 
 // timedOutWaiting reports whether the last attempt, which ended with code, spent its time on

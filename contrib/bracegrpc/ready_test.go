@@ -10,8 +10,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/balancer"
 	"google.golang.org/grpc/codes"
 	pb "google.golang.org/grpc/interop/grpc_testing"
+	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
 	"github.com/brace-go/brace"
@@ -111,4 +113,30 @@ func TestCallOptionOverrulesTheServiceConfigsWaitForReady(t *testing.T) {
 		_, err := pb.NewTestServiceClient(conn).UnaryCall(t.Context(), &request{}, waitForReady, grpc.WaitForReady(false))
 		require.Equal(t, codes.Unavailable, status.Code(err))
 	}
+}
+
+// A lazyBalancer is pick_first that connects only for a call, as gRPC's RLS balancer does.
+type lazyBalancer struct{ balancer.Balancer }
+
+func (lazyBalancer) Name() string { return "lazy" }
+func (lazyBalancer) ExitIdle()    {}
+
+func (lazyBalancer) Build(conn balancer.ClientConn, opts balancer.BuildOptions) balancer.Balancer {
+	return lazyBalancer{balancer.Get("pick_first").Build(conn, opts)}
+}
+
+func init() { balancer.Register(lazyBalancer{}) }
+
+func TestWaitForReadyWakesABalancerThatConnectsOnlyForACall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := serveInBubble(t, failing(nil), grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: time.Second}))
+		client := s.client(t, dependency(t, brace.Config{}), allIdempotent, grpc.WithDefaultServiceConfig(`{"loadBalancingConfig": [{"lazy": {}}]}`))
+		for range 2 { // The second call finds the balancer idle.
+			start := time.Now()
+			_, err := client.UnaryCall(expiresIn(time.Minute)(t.Context(), t), &request{}, waitForReady)
+			assert.NoError(t, err)
+			assert.Less(t, time.Since(start), time.Second)
+			time.Sleep(time.Minute)
+		}
+	})
 }
