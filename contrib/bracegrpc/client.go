@@ -98,19 +98,22 @@ func UnaryClientInterceptor(p brace.Policy, cfg ClientConfig) grpc.UnaryClientIn
 		invoker grpc.UnaryInvoker, opts ...grpc.CallOption,
 	) error {
 		ctx, call := c.begin(ctx, cc, method, opts)
-		try := func(ctx context.Context) (struct{}, error) {
-			// A server can send a message and then an error, and some codecs merge.
-			if m, ok := reply.(proto.Message); ok && reply != req && call.last.mayHaveReplied() && m.ProtoReflect().IsValid() {
-				proto.Reset(m)
-			}
-			ctx = call.outgoing(ctx)
-			if err := invoker(ctx, method, req, reply, cc, call.nextAttempt(nil)...); err != nil {
-				return struct{}{}, call.classify(ctx, err, call.sentKey)
-			}
-			return struct{}{}, nil
+		message, isProto := reply.(proto.Message)
+		if isProto && reply == req {
+			req = proto.Clone(message) // A reply must not change what a retry sends.
 		}
 		err := call.whenReady(ctx, p, func(ctx context.Context) error {
-			_, err := brace.Get(ctx, p, try)
+			_, err := brace.Get(ctx, p, func(ctx context.Context) (struct{}, error) {
+				// A server can send a message and then an error, and some codecs merge.
+				if isProto && call.last.mayHaveReplied() && message.ProtoReflect().IsValid() {
+					proto.Reset(message)
+				}
+				ctx = call.outgoing(ctx)
+				if err := invoker(ctx, method, req, reply, cc, call.nextAttempt(nil)...); err != nil {
+					return struct{}{}, call.classify(ctx, err, call.sentKey)
+				}
+				return struct{}{}, nil
+			})
 			return err
 		})
 		err = call.errorForCaller(ctx, err)

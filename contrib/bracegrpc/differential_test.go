@@ -262,7 +262,7 @@ func TestRetryOfACallWhoseReplyIsItsRequestSendsTheRequest(t *testing.T) {
 		req := new(wrapperspb.StringValue)
 		_ = s.RecvMsg(req)
 		if seen = append(seen, req.GetValue()); len(seen) == 1 {
-			return then(replies(), errUnavailable)(s)
+			return then(replies("half"), errUnavailable)(s)
 		}
 		return replies("bye")(s)
 	})
