@@ -7,8 +7,10 @@ import (
 	"sync/atomic"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
 
 	"github.com/brace-go/brace"
 )
@@ -72,6 +74,7 @@ type attempt struct {
 	done            atomic.Bool
 	header, trailer metadata.MD
 	peer            peer.Peer
+	code            codes.Code
 }
 
 var (
@@ -87,6 +90,7 @@ func (c *call) nextAttempt(onFinish func(error)) []grpc.CallOption {
 	return slices.Concat(c.inputs, []grpc.CallOption{
 		grpc.Header(&a.header), grpc.Trailer(&a.trailer), grpc.Peer(&a.peer),
 		grpc.OnFinish(func(err error) {
+			a.code = status.Code(err)
 			a.done.Store(true)
 			if onFinish != nil {
 				onFinish(err)

@@ -68,13 +68,14 @@ func (c *call) callersFault(s *status.Status) (fault, unsent bool) {
 }
 
 // ownError returns err if it is one that callers compare with ==: gRPC's for a closed client,
-// or a plain Go error from an inner interceptor that gRPC had no part in.
+// or a plain Go error from an inner interceptor, in place of the call or of a server's proper refusal.
 func (c *call) ownError(err error) error {
 	if err == grpc.ErrClientConnClosing { //nolint:errorlint,staticcheck // Identity is meant, and gRPC still returns it.
 		return err
 	}
 	_, hasStatus := status.FromError(err)
-	if !hasStatus && !c.last.done.Load() && codeOf(err) == codes.Unknown && brace.VerdictOf(err) == (brace.Verdict{}) {
+	unharmed := !c.last.done.Load() || !isServerFault(c.last.code)
+	if !hasStatus && unharmed && codeOf(err) == codes.Unknown && brace.VerdictOf(err) == (brace.Verdict{}) {
 		return err
 	}
 	return nil

@@ -274,3 +274,19 @@ func TestRetryOfACallWhoseReplyIsItsRequestSendsTheRequest(t *testing.T) {
 		assert.Equal(t, []string{"hello", "hello"}, seen)
 	})
 }
+
+func TestAnswerThatAnInnerInterceptorTranslatesIsNoFailure(t *testing.T) {
+	translate := grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn,
+		invoker grpc.UnaryInvoker, opts ...grpc.CallOption,
+	) error {
+		_ = invoker(ctx, method, req, reply, cc, opts...)
+		return errInterceptors
+	})
+	for code, failures := range map[codes.Code]int{codes.NotFound: 0, codes.PermissionDenied: 0, codes.Internal: 1} {
+		d := dependency(t, brace.Config{})
+		_, err := serve(t, failing(status.Error(code, "no"))).client(t, d, allIdempotent, translate).UnaryCall(t.Context(), &request{})
+		assert.ErrorIs(t, err, errInterceptors)
+		assert.Equal(t, failures == 0, err == errInterceptors, code) //nolint:errorlint // Callers compare their own errors.
+		assert.EqualValues(t, failures, d.Stats().Failures, code)
+	}
+}
