@@ -290,3 +290,21 @@ func TestAnswerThatAnInnerInterceptorTranslatesIsNoFailure(t *testing.T) {
 		assert.EqualValues(t, failures, d.Stats().Failures, code)
 	}
 }
+
+// A headerless stream is one that a cache or a stub might return.
+type headerless struct{ grpc.ClientStream }
+
+func (headerless) Header() (metadata.MD, error) { return nil, nil }
+
+func TestStreamOfAnInnerInterceptorLosesNoMessageForLackOfHeaders(t *testing.T) {
+	hide := grpc.WithChainStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string,
+		streamer grpc.Streamer, opts ...grpc.CallOption,
+	) (grpc.ClientStream, error) {
+		s, err := streamer(ctx, desc, cc, method, opts...)
+		return headerless{s}, err
+	})
+	svc := &service{stream: func(s serverStream, _ int) error { return send(s, 1, 2) }}
+	got, err := download(t.Context(), serve(t, svc).client(t, dependency(t, brace.Config{}), allIdempotent, hide))
+	assert.NoError(t, err)
+	assert.Equal(t, []byte{1, 2}, got)
+}

@@ -25,7 +25,7 @@ type wireStream struct {
 func (w *wireStream) awaitAnswer() {
 	defer close(w.answered)
 	header, err := w.Header()
-	if header == nil && err == nil {
+	if header == nil && err == nil && w.finished.Err() != nil { // An inner interceptor's stream may just have none.
 		err = w.RecvMsg(new(emptypb.Empty)) // Without headers there can be no message, only a status.
 	}
 	w.early = err
