@@ -22,6 +22,7 @@ type attempt struct {
 	start  time.Time
 	stream *stream      // nil unless the caller opted in
 	guard  *replayGuard // nil unless this is a write that net/http could resend
+	unread *unreadBody  // nil unless net/http could close the body and then send it
 	out    http.Request
 	base   http.RoundTripper
 	alias  string // the name for which DNS gave the address in out, if it did
@@ -157,6 +158,7 @@ func (a *attempt) prepare(target *url.URL, body io.ReadCloser) {
 	default:
 		a.out.GetBody = a.safeGetBody()
 	}
+	a.keepBodyOpen()
 	// The hooks must all be set by now, or they would hide those of the caller's own trace.
 	a.trace.GetConn, a.trace.GotConn = a.conns.asked, a.gotConn
 	a.out = *a.out.WithContext(httptrace.WithClientTrace(ctx, &a.trace))
@@ -216,6 +218,7 @@ func (a *attempt) roundTrip() (*http.Response, error) {
 		body := a.out.Body
 		defer context.AfterFunc(a.ctx, func() { _ = body.Close() })()
 	}
+	defer a.unread.settle()
 	resp, err := a.base.RoundTrip(&a.out)
 	switch {
 	case err != nil:
@@ -269,8 +272,9 @@ func (a *attempt) discard() {
 	}
 }
 
-// end frees the contexts that the attempt made.
+// end frees the contexts that the attempt made, and a body that it kept open.
 func (a *attempt) end() {
 	a.stream.end()
 	a.guard.end()
+	a.unread.end()
 }

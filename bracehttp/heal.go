@@ -180,6 +180,7 @@ func (a *attempt) gotConn(info httptrace.GotConnInfo) {
 	evicted := a.host.evict(info)
 	a.conns.got(info, evicted)
 	a.guard.gotConn(info.Conn, evicted)
+	a.unread.gotConn()
 }
 
 // checkConnection follows a send that failed, and decides whether the host's

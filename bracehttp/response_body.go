@@ -95,6 +95,7 @@ func (b *responseBody) serverIsToBlame(err error) bool {
 func (b *responseBody) Close() error {
 	b.closed.Store(true)
 	defer b.end()
+	b.attempt.unread.end() // HTTP/2 waits for the upload to stop.
 	return b.ReadCloser.Close()
 }
 
