@@ -133,7 +133,7 @@ var scenes = map[string]scene{
 }
 
 // play runs the scene once, through whatever wrap makes of a plain transport.
-func (s scene) play(t *testing.T, version int, method string, streaming bool, wrap func(*http.Transport) http.RoundTripper) view {
+func (s scene) play(version int, method string, streaming bool, wrap func(*http.Transport) http.RoundTripper) view {
 	k := new(take)
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, err := io.Copy(io.Discard, r.Body); err != nil {
@@ -169,13 +169,13 @@ func (s scene) play(t *testing.T, version int, method string, streaming bool, wr
 }
 
 func (s scene) compare(t *testing.T, version int, method string) {
-	plain := s.play(t, version, method, false, func(base *http.Transport) http.RoundTripper { return base })
+	plain := s.play(version, method, false, func(base *http.Transport) http.RoundTripper { return base })
 	var variants sync.WaitGroup
 	defer variants.Wait()
 	for _, variant := range []string{"as it is", "a wrapped Base", "Streaming"} {
 		variants.Go(func() {
 			what, dep := fmt.Sprintf("%s over HTTP/%d, %s", method, version, variant), dependency(t, brace.Config{Timeout: ample})
-			got := s.play(t, version, method, variant == "Streaming", func(base *http.Transport) http.RoundTripper {
+			got := s.play(version, method, variant == "Streaming", func(base *http.Transport) http.RoundTripper {
 				if variant == "a wrapped Base" {
 					return bracehttp.NewTransport(dep, bracehttp.TransportConfig{Base: wrapper{base}})
 				}
