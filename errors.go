@@ -34,7 +34,7 @@ var (
 	// effect, and the call is not known to be safe to repeat. It also matches [ErrNotRetryable].
 	ErrOutcomeUnknown error = &reason{
 		"outcome_unknown",
-		"outcome unknown, so not repeated (if that is safe, give the call an idempotency key or mark it Idempotent)",
+		"outcome unknown, so not repeated (if that is safe, mark the call Idempotent, or send an idempotency key that the dependency honours)",
 		ErrNotRetryable,
 	}
 

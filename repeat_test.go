@@ -19,17 +19,19 @@ import (
 )
 
 var lostReplies = map[string]callee{
-	"a timeout":                 hang,
-	"a timeout in other words":  func(ctx context.Context) error { return flat(hang(ctx)) },
-	"the client's own timeout":  returning(fmt.Errorf("query: %w", context.DeadlineExceeded)),
-	"a step that fn cancelled":  returning(fmt.Errorf("post: %w", context.Canceled)),
-	"a reset":                   returning(&net.OpError{Op: "read", Err: syscall.ECONNRESET}),
-	"a closed connection":       returning(io.EOF),
-	"half a reply":              returning(fmt.Errorf("decode: %w", io.ErrUnexpectedEOF)),
-	"a bad database connection": returning(driver.ErrBadConn),
-	"a timeout with a cause":    returning(&url.Error{Op: "Post", URL: "/", Err: errors.New("too slow")}),
-	"a failed reconnection":     returning(errors.Join(io.ErrUnexpectedEOF, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED})),
-	"one step of two":           returning(errors.Join(brace.Throttled(errBoom, 0), context.DeadlineExceeded)),
+	"a timeout":                  hang,
+	"a timeout in other words":   func(ctx context.Context) error { return flat(hang(ctx)) },
+	"the client's own timeout":   returning(fmt.Errorf("query: %w", context.DeadlineExceeded)),
+	"a step that fn cancelled":   returning(fmt.Errorf("post: %w", context.Canceled)),
+	"a reset":                    returning(&net.OpError{Op: "read", Err: syscall.ECONNRESET}),
+	"a closed connection":        returning(io.EOF),
+	"a connection that was shut": returning(fmt.Errorf("read: %w", net.ErrClosed)),
+	"an aborted connection":      returning(syscall.ECONNABORTED),
+	"half a reply":               returning(fmt.Errorf("decode: %w", io.ErrUnexpectedEOF)),
+	"a bad database connection":  returning(driver.ErrBadConn),
+	"a timeout with a cause":     returning(&url.Error{Op: "Post", URL: "/", Err: errors.New("too slow")}),
+	"a failed reconnection":      returning(errors.Join(io.ErrUnexpectedEOF, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED})),
+	"one step of two":            returning(errors.Join(brace.Throttled(errBoom, 0), context.DeadlineExceeded)),
 }
 
 type caller func(ctx context.Context, p brace.Policy, fn callee) error
@@ -91,7 +93,7 @@ func TestAnUnknownOutcomeSaysWhatToSetAndStopsOuterRetries(t *testing.T) {
 		assert.Equal(t, 2, fn.runs, "an error is retried, and a timeout is not")
 		require.ErrorIs(t, err, brace.ErrOutcomeUnknown)
 		require.ErrorIs(t, err, brace.ErrTimeout)
-		assert.ErrorContains(t, err, "give the call an idempotency key or mark it Idempotent")
+		assert.ErrorContains(t, err, "mark the call Idempotent, or send an idempotency key")
 		assert.False(t, brace.NotSent(err))
 	})
 }

@@ -150,7 +150,7 @@ func (k *call) report(caller context.Context, err error) error {
 		v.Retry, v.NotSent = brace.NotRetryable, false
 		return brace.Mark(&brace.Error{Reason: brace.ErrOutcomeUnknown, Err: err}, v)
 	case untouched && errors.As(err, new(*badConnError)):
-		return err // Only its mark says what it means.
+		return endedCall(err) // Only its mark says what it means.
 	case untouched:
 		return k.cause
 	default:

@@ -36,8 +36,17 @@ func (e ending) report(err error) error {
 		v.Retry, v.NotSent = brace.NotRetryable, false
 		return brace.Mark(err, v)
 	default:
-		return err
+		return endedCall(err)
 	}
+}
+
+// endedCall makes an error that says NotSent a [brace.Error]. A policy around the caller would
+// otherwise take the mark for its own function's, which may have sent something first.
+func endedCall(err error) error {
+	if brace.NotSent(err) && !errors.As(err, new(*brace.Error)) {
+		return &brace.Error{Reason: err}
+	}
+	return err
 }
 
 func notBegun(err error) ending {

@@ -177,3 +177,15 @@ func TestRetryIfCanAskToRetryTheServersAnswer(t *testing.T) {
 		assert.Equal(t, 3, runs)
 	})
 }
+
+func TestATransactionThatNeverBeganSaysNothingOfTheFunctionAroundIt(t *testing.T) {
+	charges := 0
+	err := dependency(t, brace.Config{}).Do(brace.AtMostOnce(t.Context()), func(ctx context.Context) error {
+		charges++
+		_, err := (&script{begin: errShutdown}).transact(ctx, brace.NewTimeout(time.Minute), returning(nil))
+		assert.True(t, brace.NotSent(err))
+		return err
+	})
+	assert.False(t, brace.NotSent(err))
+	assert.Equal(t, 1, charges)
+}

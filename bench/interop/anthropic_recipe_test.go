@@ -47,7 +47,7 @@ func (a *assistant) ask(ctx context.Context, params anthropic.MessageNewParams) 
 	messages := a.messages
 	var text strings.Builder
 
-	ctx = brace.WithQuota(ctx, string(params.Model))
+	ctx = brace.WithQuota(ctx, params.Model)
 	ctx = bracehttp.Streaming(ctx, time.Minute) // the longest silence
 	stream := messages.NewStreaming(ctx, params)
 	defer stream.Close()

@@ -70,6 +70,18 @@ func TestCallThatWasNeverSentIsRetriedWhateverItsMethod(t *testing.T) {
 	assert.EqualValues(t, 1, d.Stats().Failures)
 }
 
+func TestCallThatWasNeverSentSaysNothingOfTheFunctionAroundIt(t *testing.T) {
+	client, charges := unreachable().client(t, brace.NewTimeout(time.Minute), bracegrpc.ClientConfig{}), 0
+	err := dependency(t, brace.Config{}).Do(brace.AtMostOnce(t.Context()), func(ctx context.Context) error {
+		charges++
+		_, err := client.UnaryCall(ctx, &request{})
+		assert.True(t, brace.NotSent(err))
+		return err
+	})
+	assert.False(t, brace.NotSent(err))
+	assert.Equal(t, 1, charges)
+}
+
 func TestWriteThatRanIsNotResentWhenTheConnectionDrops(t *testing.T) {
 	running := make(chan struct{})
 	s := serve(t, &service{unary: func(ctx context.Context, _ int) (*reply, error) {

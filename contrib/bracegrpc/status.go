@@ -42,7 +42,16 @@ func (c *call) errorForCaller(ctx context.Context, err error) error {
 	if e, ok := err.(*brace.Error); ok && e.Attempts == 0 && e.Reason == ctx.Err() { //nolint:errorlint // Likewise.
 		return callerLeftError(err)
 	}
-	return withStatus(c.markForCaller(err))
+	return withStatus(endedCall(c.markForCaller(err)))
+}
+
+// endedCall makes an error that says NotSent a [brace.Error]. A policy around the caller would
+// otherwise take the mark for its own function's, which may have sent something first.
+func endedCall(err error) error {
+	if brace.NotSent(err) && !errors.As(err, new(*brace.Error)) {
+		return &brace.Error{Reason: err}
+	}
+	return err
 }
 
 // callerLeftError gives err, which only says that the context has ended, gRPC's own words for that.

@@ -82,10 +82,15 @@ func DialFailed(err error) bool {
 	return ok && op.Op == "dial" || is[*net.DNSError](err)
 }
 
+var connectionErrors = []error{
+	io.ErrUnexpectedEOF, io.ErrClosedPipe, net.ErrClosed,
+	syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.ECONNABORTED, syscall.EPIPE,
+}
+
 func connectionFailed(err error) bool {
 	return is[*net.OpError](err) || is[*net.DNSError](err) || is[tls.RecordHeaderError](err) ||
-		is[*url.Error](err) && errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
-		errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) ||
+		(is[*url.Error](err) && errors.Is(err, io.EOF)) ||
+		slices.ContainsFunc(connectionErrors, func(target error) bool { return errors.Is(err, target) }) ||
 		anyText(err, func(text string) bool { return http2Failed(text) || disowned(text) || unusable(text) })
 }
 
