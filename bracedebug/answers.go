@@ -46,6 +46,10 @@ type answers struct {
 	answeredAt time.Time
 	leftSince  int // callers that have left since answeredAt
 
+	// These are the attempts that have failed since one succeeded or a call ended.
+	failures   int
+	failedFrom time.Time
+
 	pauseUntil time.Time // the end of the latest pause that was asked for
 	pausingAll bool      // No attempt has succeeded since.
 }
@@ -56,7 +60,14 @@ func (a *answers) attemptEnded(now time.Time, e brace.Event) {
 		return
 	}
 	a.answeredAt, a.leftSince = now, 0
+	if e.Outcome == brace.Failure {
+		if a.failures == 0 {
+			a.failedFrom = now.Add(-e.Duration)
+		}
+		a.failures++
+	}
 	if e.Outcome == brace.Success {
+		a.failures = 0
 		a.slowest, a.pausingAll = max(e.Duration, a.slowest-(a.slowest-e.Duration)/16, 1), false
 	} else if verdict.RetryAfter >= shortestPause {
 		a.pauseUntil, a.pausingAll = now.Add(min(verdict.RetryAfter, longestPause)), true
@@ -68,6 +79,7 @@ var callersOwn = []string{"canceled", "deadline_exceeded", "error"}
 
 // callEnded returns the fate of a call, and the reason to count a lost one under.
 func (a *answers) callEnded(ctx context.Context, now time.Time, e brace.Event) (_ fate, reason string) {
+	a.failures = 0
 	if e.Outcome == brace.Success {
 		return succeeded, ""
 	}
@@ -95,4 +107,9 @@ func (a *answers) hangs(silence time.Duration) bool {
 		return silence >= firstSilence
 	}
 	return silence >= max(hangTime, 2*a.slowest)
+}
+
+// stalled reports whether attempts keep failing while no call ends, as a patient one does not.
+func (a *answers) stalled(now time.Time) bool {
+	return a.failures >= fewLosses && now.Sub(a.failedFrom) >= hangTime && now.Sub(a.answeredAt) < chartSlots*slotLength
 }

@@ -17,6 +17,8 @@
 // waiting longer than the latest successes took, or if callers keep cancelling and nothing has
 // been answered for 10 s. Other cancelled calls do not count. Calls in flight hang once none
 // has ended for 10 s and twice as long as those successes took, or for 30 s before the first.
+// Calls that keep trying, as patient ones do, are failing after 10 s and three failed attempts,
+// unless another has succeeded or ended meanwhile.
 //
 // A dependency, member or endpoint is failing while it has lost over 5% of the last minute's
 // calls. A member is followed from its first loss, and listed from its third.

@@ -111,3 +111,34 @@ func TestSlowWorkAndOpenStreamsAreNoHang(t *testing.T) {
 		assert.Empty(s, s.worst().Why)
 	})
 }
+
+func TestPatientCallsThatGetNowhereAreNotIdle(t *testing.T) {
+	for name, fn := range map[string]func(context.Context) error{"errors": fail, "timeouts": hang} {
+		withService(t, func(s service) {
+			s.call(s.dependency("accounts", brace.Config{}), 1, succeed)
+			queue := s.dependency("queue", brace.Config{Idempotent: true})
+			s.call(queue, 10, succeed)
+			end := time.Now().Add(3 * time.Minute)
+			done := make(chan error, 1)
+			go func() {
+				done <- queue.Do(brace.Patient(s.Context()), func(ctx context.Context) error {
+					if time.Now().Before(end) {
+						return fn(ctx)
+					}
+					return nil
+				})
+			}()
+			time.Sleep(2 * time.Second)
+			assert.NotEqual(s, "failing", s.worst().Health, name)
+
+			for _, wait := range []time.Duration{40 * time.Second, 2 * time.Minute} {
+				time.Sleep(wait)
+				assert.Regexp(s, `failing queue .* Calls keep trying: \d+ attempts have failed since 00:00:00 UTC, and none has succeeded`, s.text(""), name)
+				assert.NotContains(s, s.text(""), "Calls succeed", name)
+			}
+
+			assert.NoError(s, <-done, name)
+			assert.NotContains(s, s.text(""), "keep trying", name)
+		})
+	}
+}

@@ -105,6 +105,8 @@ func (s *status) diagnoseBreaker() {
 func (s *status) diagnoseHang(m *memory) {
 	if silence := s.Stats.SilentFor; m.answers.hangs(silence) {
 		s.note(failing, "Calls hang: none in flight has been answered since %s, for %s.", clock(m.now.Add(-silence)), span(silence))
+	} else if a := m.answers; a.stalled(m.now) {
+		s.note(failing, "Calls keep trying: %s attempts have failed since %s, and none has succeeded.", count(a.failures), clock(a.failedFrom))
 	}
 }
 
@@ -126,7 +128,7 @@ func (s *status) diagnoseCalls() {
 	r := s.Recent
 	if h := r.health(); h.Troubled() {
 		s.note(h, "%s.", r.describeLosses())
-	} else if r.Total() > 0 && r.share(max(r.Retries-r.Throttled, 0)) > failingShare {
+	} else if s.Health < failing && r.Total() > 0 && r.share(max(r.Retries-r.Throttled, 0)) > failingShare {
 		s.note(degraded, "Calls succeed, but took %s retries.", count(r.Retries))
 	}
 	if r.WouldRefuse > 0 {
