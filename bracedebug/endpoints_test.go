@@ -163,3 +163,21 @@ func TestAFailoverCostsInProportionToTheEndpoints(t *testing.T) {
 	}
 	assert.Less(t, allocations(300), 4*allocations(100))
 }
+
+func TestAResultThatBreaksMuchLaterIsNoSuccess(t *testing.T) {
+	withService(t, func(s service) {
+		d := s.dependency("feed", brace.Config{Endpoints: hosts(1), DisableTimeout: true})
+		var breaks []func()
+		for range 10 {
+			attempt, release, err := brace.Open(s.Context(), d, func(ctx context.Context) (context.Context, error) { return ctx, failAt("none")(ctx) })
+			require.NoError(s, err)
+			breaks = append(breaks, func() { brace.FailResult(attempt, errDown); release() })
+		}
+		time.Sleep(25 * time.Second)
+		for _, end := range breaks {
+			end()
+		}
+		assert.Equal(s, outcomes{Failed: 10}, s.worst().Recent.outcomes)
+		assert.Contains(s, s.text(""), "10 of 10 attempts failed")
+	})
+}

@@ -69,9 +69,14 @@ func (p *part) add(now moment, took time.Duration, lost bool) {
 	p.incident.add(e, failingShare)
 }
 
-// failLate turns a success into a loss.
+// failLate turns the latest success into a loss.
 func (p *part) failLate(now moment) {
-	at(p.window[:], now.slot).retract()
+	for n := now.slot; n >= max(now.slot-recentSlots+1, 0); n-- {
+		if l := at(p.window[:], n); l.Calls > l.Lost {
+			l.retract()
+			break
+		}
+	}
 	p.incident.after.retract()
 	p.add(now, 0, true)
 }

@@ -89,9 +89,14 @@ func (t *traffic) countCall(now moment, f fate, reason string) {
 	}
 }
 
+// retractSuccess takes back the minute's latest success, since no event says when a result began.
 func (t *traffic) retractSuccess(now moment) {
-	calls := at(t.calls[:], now.slot)
-	calls.Succeeded = max(calls.Succeeded-1, 0)
+	for n := now.slot; n >= max(now.slot-recentSlots+1, 0); n-- {
+		if calls := at(t.calls[:], n); calls.Succeeded > 0 {
+			calls.Succeeded--
+			return
+		}
+	}
 }
 
 func (t *traffic) countDetails(now moment, e brace.Event) {
