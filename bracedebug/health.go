@@ -129,7 +129,7 @@ func (s *status) diagnoseCalls() {
 	if h := r.health(); h.Troubled() {
 		s.note(h, "%s.", r.describeLosses())
 	} else if s.Health < failing && r.Total() > 0 && r.share(max(r.Retries-r.Throttled, 0)) > failingShare {
-		s.note(degraded, "Calls succeed, but took %s retries.", count(r.Retries))
+		s.note(degraded, "Calls succeed, but took %s.", plural(r.Retries, "retry"))
 	}
 	if r.WouldRefuse > 0 {
 		s.note(degraded, "A policy that only observes would have refused %s.", plural(r.WouldRefuse, "attempt"))
@@ -191,7 +191,7 @@ func (s *status) diagnosePace() {
 
 func (s *status) diagnoseLimits() {
 	if u := s.Stats.AdaptiveLimit; u.Limit > 0 {
-		s.note(degraded, "The adaptive limit has found an overload, and allows %s calls at once.", count(u.Limit))
+		s.note(degraded, "The adaptive limit has found an overload, and allows %s at once.", plural(u.Limit, "call"))
 	}
 	if u := s.Stats.Bulkhead; u.Limit > 0 && u.InUse >= u.Limit {
 		s.note(degraded, "The bulkhead is full.")

@@ -308,3 +308,16 @@ func TestSettingsAreShownAsTheyWereWritten(t *testing.T) {
 		})
 	}
 }
+
+func TestOneRetryAndAHugeRateReadWell(t *testing.T) {
+	withService(t, func(s service) {
+		d := s.dependency("payments", brace.Config{RateLimit: brace.RateLimitConfig{PerSecond: 1e30}})
+		s.call(d, 1, func(ctx context.Context) error {
+			if brace.Attempt(ctx) == 1 {
+				return errDown
+			}
+			return nil
+		})
+		assert.Regexp(s, ` 1e\+30/s .* Calls succeed, but took 1 retry\.`, s.text(""))
+	})
+}

@@ -44,14 +44,16 @@ func plural(n int, noun string) string {
 		return "1 " + noun
 	case strings.HasSuffix(noun, "ch"):
 		return count(n) + " " + noun + "es"
+	case strings.HasSuffix(noun, "ry"):
+		return count(n) + " " + strings.TrimSuffix(noun, "y") + "ies"
 	default:
 		return count(n) + " " + noun + "s"
 	}
 }
 
-// number rounds x to two digits, or to a whole number if that has more.
+// number rounds x to two digits, or to a whole number if that has more and fits an int.
 func number(x float64) string {
-	if x >= 10 {
+	if x >= 10 && x <= math.MaxInt32 {
 		return count(int(math.Round(x)))
 	}
 	return strconv.FormatFloat(x, 'g', 2, 64)
