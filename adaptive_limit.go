@@ -86,7 +86,7 @@ func (l *AdaptiveLimit) run(ctx context.Context, c *call) *result {
 		return pass(ctx, c, l)
 	}
 	defer l.limiter.Release(overload.Permit{}, overload.Unknown)
-	return c.next(ctx)
+	return c.inner().run(ctx, c)
 }
 
 type limitPermit struct {

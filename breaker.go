@@ -105,9 +105,13 @@ func (b *Breaker) run(ctx context.Context, c *call) *result {
 		return b.passUntilServed(ctx, c)
 	}
 	c.revocable = append(c.revocable, closedPermit{b})
-	r := c.next(ctx)
+	r := c.inner().run(ctx, c)
 	c.revocable = c.revocable[:len(c.revocable)-1]
-	b.settle(ctx, c, permit, r)
+	if r.err == nil && r.Outcome == Success && s.SlowCall == 0 {
+		b.machine.Settle(ctx, permit, circuit.Ending{Result: circuit.Passed})
+	} else {
+		b.settle(ctx, c, permit, r)
+	}
 	return r
 }
 

@@ -13,7 +13,14 @@ import (
 // a fork.
 type call struct {
 	callState
+	// These are cleared one by one, which is quicker during a collection than a larger callState.
+	rest     path
+	reporter *reporter
+	classify func(error) error
+
 	// These are written before they are read, so a record is reused without clearing them.
+	caller    *scope // of the context that the call was made with
+	body      body
 	result    result      // of the latest attempt
 	admission admission   // of the latest gate that had one
 	route     []passage   // what a copy of the attempt must pass too
@@ -21,10 +28,7 @@ type call struct {
 }
 
 type callState struct {
-	caller *scope // of the context that the call was made with
-	body   body
-	quota  quotaKey
-
+	quota     quotaKey
 	key       callKey
 	generated *sharedKey // where attempts find the key that was made for an earlier one
 
@@ -38,11 +42,7 @@ type callState struct {
 
 	waited    time.Duration // in queues, over all attempts
 	giveUpAt  time.Time     // for a patient call that has no deadline
-	classify  func(error) error
-	swallowed error // what a layer has turned into a success
-
-	rest     path
-	reporter *reporter
+	swallowed error         // what a layer has turned into a success
 
 	within, frame *frame // inside a user's policy: the frame around the call, and that of its attempt
 	spare         *scope // room for the first scope that fn needs
@@ -88,6 +88,8 @@ type path struct {
 	then  *path
 }
 
+func (p *path) ended() bool { return p.at == len(p.steps) && p.then == nil }
+
 // A passage is a layer that an attempt has passed.
 type passage struct {
 	step
@@ -110,6 +112,9 @@ func do(ctx context.Context, l layer, fn func(context.Context) error) error {
 func doSteps(ctx context.Context, steps []step, fn func(context.Context) error) error {
 	c := begin(ctx, plainFunc(fn))
 	c.rest.steps = steps
+	if len(steps) > 0 {
+		c.reporter = steps[0].reporter // Or next would need two more frames to change it.
+	}
 	err := c.finish(c.next(ctx))
 	c.recycle()
 	return err
@@ -151,7 +156,9 @@ func (c *call) finish(r *result) error {
 }
 
 func (c *call) recycle() {
-	c.callState, c.route, c.revocable = callState{}, c.route[:0], c.revocable[:0]
+	c.callState = callState{}
+	c.rest.steps, c.rest.at, c.rest.then, c.reporter, c.classify = nil, 0, nil, nil, nil
+	c.route, c.revocable = c.route[:0], c.revocable[:0]
 	records.Put(c)
 }
 
@@ -180,6 +187,20 @@ func (c *call) next(ctx context.Context) *result {
 	c.rest.at = at
 	return r
 }
+
+// inner returns what next would run, and does not step back afterwards, so it suits only a
+// layer that runs it once. It spares the hot path a frame for each layer.
+func (c *call) inner() layer {
+	if at := c.rest.at; at < len(c.rest.steps) && c.rest.steps[at].reporter == c.reporter {
+		c.rest.at++
+		return c.rest.steps[at].layer
+	}
+	return nextLayer{}
+}
+
+type nextLayer struct{}
+
+func (nextLayer) run(ctx context.Context, c *call) *result { return c.next(ctx) }
 
 func (c *call) nextReportingTo(ctx context.Context, to *reporter) *result {
 	outer := c.reporter
@@ -210,7 +231,7 @@ func (c *call) enter(ctx context.Context, steps []step) *result {
 		c.rest.then = &then
 	}
 	c.rest.steps, c.rest.at = steps, 0
-	r := c.next(ctx)
+	r := c.inner().run(ctx, c)
 	c.rest = rest
 	return r
 }

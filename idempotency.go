@@ -47,7 +47,7 @@ func (i *Idempotency) run(ctx context.Context, c *call) *result {
 	had := c.key
 	switch {
 	case had.state == keyBound, had.value == "" && !i.require && !i.generate:
-		return c.next(ctx)
+		return c.inner().run(ctx, c)
 	case had.own():
 		c.key.state = keyBound
 	case i.require && !i.getsKeyBack(c):

@@ -115,8 +115,10 @@ func (l *RateLimit) run(ctx context.Context, c *call) *result {
 	if c.needsRunner() || l.cfg.PerSecond > 0 || l.cfg.Limiter != nil || !l.learned.Load().Idle() {
 		return pass(ctx, c, l)
 	}
-	r := c.next(ctx)
-	l.settle(ctx, c, ratePermit{}, r)
+	r := c.inner().run(ctx, c)
+	if r.Throttled || !l.learned.Load().Idle() {
+		l.settle(ctx, c, ratePermit{}, r)
+	}
 	return r
 }
 

@@ -197,7 +197,7 @@ type callEdge struct{}
 func (callEdge) run(ctx context.Context, c *call) *result {
 	to := c.reporter
 	start := to.start()
-	r := c.next(ctx)
+	r := c.inner().run(ctx, c)
 	switch {
 	case r.outcome() == Failure:
 		to.failures.Add(1)
@@ -229,7 +229,12 @@ func (a *attemptEdge) run(ctx context.Context, c *call) *result {
 	if to.observers.Load() != nil {
 		return a.runObserved(ctx, c, outer)
 	}
-	r := c.nextPast(ctx, a, false)
+	var r *result
+	if c.rest.ended() && !c.mayBeCopied {
+		r = c.body.attempt(ctx, c)
+	} else {
+		r = c.nextPast(ctx, a, false)
+	}
 	c.classify = outer
 	if !r.raced {
 		to.events[EventAttempt].Add(1)

@@ -47,7 +47,7 @@ func (t *Timeout) run(parent context.Context, c *call) *result {
 	ctx, cancel := context.WithDeadline(parent, start.Add(limit))
 	defer c.endContext(cancel)
 
-	r := c.next(ctx)
+	r := c.inner().run(ctx, c)
 	switch {
 	case r.Outcome != Success:
 		r.ranOut(parent)
