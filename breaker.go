@@ -79,7 +79,7 @@ func (b *Breaker) Reset() { b.machine.Reset() }
 func (b *Breaker) Do(ctx context.Context, fn func(context.Context) error) error {
 	s := b.settings.Load()
 	permit, closed := b.machine.AdmitIfClosed(s.timed(ctx))
-	if !closed || s.Disabled || s.SlowCall > 0 || !needsNoRecord(ctx) {
+	if !closed || s.Disabled || s.SlowCall > 0 || !needsNoRecord(ctx) || ctx.Err() != nil {
 		return do(ctx, b, fn)
 	}
 	err := fn(ctx)

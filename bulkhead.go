@@ -59,11 +59,14 @@ func (b *Bulkhead) with(cfg BulkheadConfig) *Bulkhead {
 // Do runs fn while holding a permit, or fails with [ErrBulkheadFull]. If the
 // context ended in the queue, the error matches the context's too.
 func (b *Bulkhead) Do(ctx context.Context, fn func(context.Context) error) error {
-	if needsNoRecord(ctx) && b.permits.TryAcquire() {
-		defer b.permits.Release()
-		return disown(ctx, fn(ctx))
+	if !needsNoRecord(ctx) || !b.permits.TryAcquire() {
+		return do(ctx, b, fn)
 	}
-	return do(ctx, b, fn)
+	defer b.permits.Release()
+	if ctx.Err() != nil { // Asking before the permit is taken makes two cores contend for it more.
+		return do(ctx, nextLayer{}, fn)
+	}
+	return disown(ctx, fn(ctx))
 }
 
 func (b *Bulkhead) self() (Policy, *reporter) { return b, nil }

@@ -115,14 +115,14 @@ func doSteps(ctx context.Context, steps []step, fn func(context.Context) error) 
 	if len(steps) > 0 {
 		c.reporter = steps[0].reporter // Or next would need two more frames to change it.
 	}
-	err := c.finish(c.next(ctx))
+	err := c.finish(c.inner().run(ctx, c))
 	c.recycle()
 	return err
 }
 
-// needsNoRecord reports whether a call with ctx has no options, and may start. A policy that
-// costs less than a record does may then do without one.
-func needsNoRecord(ctx context.Context) bool { return scopeOf(ctx) == &emptyScope && ctx.Err() == nil }
+// needsNoRecord reports whether a call with ctx has no options. A policy that is used alone
+// may then run fn without a record.
+func needsNoRecord(ctx context.Context) bool { return scopeOf(ctx) == &emptyScope }
 
 // begin returns the record of a new call.
 func begin(ctx context.Context, b body) *call {

@@ -185,8 +185,13 @@ func newStandard(r *reporter, cfg *Config, groupCap *Bulkhead) *Dependency {
 	return d
 }
 
+// run is call.enter for the last of a dependency's steps, which has none to come back to.
 func (s *standardChain) run(ctx context.Context, c *call) *result {
-	return c.enter(ctx, *s.attemptSteps.Load())
+	steps, at := c.rest.steps, c.rest.at
+	c.rest.steps, c.rest.at = *s.attemptSteps.Load(), 0
+	r := c.inner().run(ctx, c)
+	c.rest.steps, c.rest.at = steps, at
+	return r
 }
 
 // configure takes a valid config.

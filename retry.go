@@ -47,7 +47,7 @@ func (r *Retry) run(ctx context.Context, c *call) *result {
 	}
 	retries, repeat := c.retries, c.repeat // These may be those of a Retry further out.
 	c.retrying, c.retries = true, 0
-	res := r.attempt(ctx, c)
+	res := r.credit(r.patient.clock(), c.next(ctx))
 	if res.err != nil {
 		res = r.retry(ctx, c, res)
 	}
@@ -55,10 +55,8 @@ func (r *Retry) run(ctx context.Context, c *call) *result {
 	return res
 }
 
-// attempt runs the inner layers once. A proper answer earns budget.
-func (r *Retry) attempt(ctx context.Context, c *call) *result {
-	began := r.patient.clock()
-	res := c.next(ctx)
+// credit takes in the result of an attempt, and when that began. A proper answer earns budget.
+func (r *Retry) credit(began uint64, res *result) *result {
 	if res.settled() {
 		r.settings.Load().Budget.earn()
 		r.patient.answered(began)
@@ -81,7 +79,7 @@ func (r *Retry) retry(ctx context.Context, c *call, res *result) *result {
 			return h.giveUp(ctx, c, s, stop)
 		}
 		c.retries, c.repeat = h.tries, c.repeat || h.attempts > 0
-		res = r.attempt(ctx, c)
+		res = r.credit(r.patient.clock(), c.next(ctx))
 	}
 	if limits.paid() {
 		r.settings.Load().Budget.refund()
