@@ -112,7 +112,7 @@ func do(ctx context.Context, l layer, fn func(context.Context) error) error {
 func doSteps(ctx context.Context, steps []step, fn func(context.Context) error) error {
 	c := begin(ctx, plainFunc(fn))
 	c.rest.steps = steps
-	if len(steps) > 0 {
+	if len(steps) > 0 && c.within == nil {
 		c.reporter = steps[0].reporter // Or next would need two more frames to change it.
 	}
 	err := c.finish(c.inner().run(ctx, c))
