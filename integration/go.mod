@@ -4,7 +4,7 @@ go 1.25.0
 
 require (
 	connectrpc.com/connect v1.20.0
-	github.com/brace-go/brace v0.0.0-20261229134955-d68d567e3464
+	github.com/brace-go/brace v0.0.0-20261231013032-bd4138d8c625
 	github.com/brace-go/brace/contrib/bracegrpc v0.0.0-00010101000000-000000000000
 	github.com/brace-go/brace/contrib/braceotel v0.0.0-00010101000000-000000000000
 	github.com/brace-go/brace/contrib/bracepg v0.0.0-00010101000000-000000000000

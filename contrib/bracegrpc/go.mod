@@ -3,7 +3,7 @@ module github.com/brace-go/brace/contrib/bracegrpc
 go 1.25.0
 
 require (
-	github.com/brace-go/brace v0.0.0-20261229134955-d68d567e3464
+	github.com/brace-go/brace v0.0.0-20261231013032-bd4138d8c625
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260706201446-f0a921348800

@@ -3,7 +3,7 @@ module github.com/brace-go/brace/contrib/braceotel
 go 1.25.0
 
 require (
-	github.com/brace-go/brace v0.0.0-20261229134955-d68d567e3464
+	github.com/brace-go/brace v0.0.0-20261231013032-bd4138d8c625
 	github.com/prometheus/client_golang v1.24.1
 	github.com/prometheus/common v0.70.1
 	github.com/stretchr/testify v1.12.1

@@ -3,7 +3,7 @@ module github.com/brace-go/brace/contrib/bracepg
 go 1.25.0
 
 require (
-	github.com/brace-go/brace v0.0.0-20261229134955-d68d567e3464
+	github.com/brace-go/brace v0.0.0-20261231013032-bd4138d8c625
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/lib/pq v1.12.3
 	github.com/stretchr/testify v1.12.1

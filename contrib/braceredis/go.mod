@@ -4,7 +4,7 @@ go 1.25
 
 require (
 	github.com/alicebob/miniredis/v2 v2.40.0
-	github.com/brace-go/brace v0.0.0-20261229134955-d68d567e3464
+	github.com/brace-go/brace v0.0.0-20261231013032-bd4138d8c625
 	github.com/redis/go-redis/v9 v9.22.0
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
