@@ -177,7 +177,9 @@ func TestAnAddressOfANameKeepsTheHostHeaderAndTheTLSName(t *testing.T) {
 
 			reached := map[string]bool{}
 			require.Eventually(t, func() bool {
+				// With the redirect these are four requests. Three would keep in step with the turns.
 				reached[getOK(t, client, "https://search/old")] = true
+				reached[getOK(t, client, "https://search/new")] = true
 				reached[getOK(t, client, "https://"+s.host()+"/v1/new")] = true
 				return len(reached) >= c.reached
 			}, time.Minute, time.Millisecond)
