@@ -226,35 +226,32 @@ func (a *attemptEdge) run(ctx context.Context, c *call) *result {
 	}
 	to, outer := c.reporter, c.classify
 	c.classifyFirst(a.classify)
-	if to.observers.Load() != nil {
-		return a.runObserved(ctx, c, outer)
-	}
 	var r *result
-	if c.rest.ended() && !c.mayBeCopied {
+	var took time.Duration
+	observed := to.observers.Load() != nil
+	switch {
+	case observed:
+		took = to.silence.time(func() { r = c.nextPast(ctx, a, false) })
+	case c.rest.ended() && !c.mayBeCopied:
 		r = c.body.attempt(ctx, c)
-	} else {
+	default:
 		r = c.nextPast(ctx, a, false)
 	}
 	c.classify = outer
-	if !r.raced {
+	switch {
+	case r.raced:
+		return r
+	case observed:
+		to.end(ctx, EventAttempt, took, c)
+	default:
 		to.events[EventAttempt].Add(1)
-		if r.Throttled {
-			to.events[EventThrottled].Add(1)
-		}
+	}
+	if r.Throttled {
+		to.throttled(ctx, c)
 	}
 	return r
 }
 
-// runObserved is the rest of run while someone listens. It gives the call outer back.
-func (a *attemptEdge) runObserved(ctx context.Context, c *call, outer func(error) error) (r *result) {
-	to := c.reporter
-	took := to.silence.time(func() { r = c.nextPast(ctx, a, false) })
-	c.classify = outer
-	if !r.raced {
-		to.end(ctx, EventAttempt, took, c)
-		if r.Throttled {
-			to.emit(ctx, Event{Kind: EventThrottled, Attempt: c.retries + 1, Duration: r.RetryAfter, Priority: c.caller.priority, Err: r.err})
-		}
-	}
-	return r
+func (r *reporter) throttled(ctx context.Context, c *call) {
+	r.emit(ctx, Event{Kind: EventThrottled, Attempt: c.retries + 1, Duration: c.result.RetryAfter, Priority: c.caller.priority, Err: c.result.err})
 }
