@@ -122,8 +122,10 @@ func (l *RateLimit) run(ctx context.Context, c *call) *result {
 	return r
 }
 
-// A ratePermit is the zero value if there was no quota to keep to.
-type ratePermit struct{ sentAt time.Time }
+type ratePermit struct {
+	key    string    // of the call's quota, if admit has worked it out
+	sentAt time.Time // zero if there was no quota to keep to
+}
 
 func (c *call) paceAttempt() pace.Attempt {
 	return pace.Attempt{Patient: c.caller.patient, Repeat: c.repeat}
@@ -132,7 +134,8 @@ func (c *call) paceAttempt() pace.Attempt {
 func (l *RateLimit) admit(ctx context.Context, c *call) (p ratePermit, _ *admission) {
 	var quota *pace.Quota
 	if table := l.learned.Load(); !table.Idle() {
-		quota = table.Arrive(c.quota.String(), c.paceAttempt())
+		p.key = c.quota.String()
+		quota = table.Arrive(p.key, c.paceAttempt())
 	}
 	if quota == nil && l.cfg.PerSecond == 0 && l.cfg.Limiter == nil {
 		return p, nil
@@ -219,12 +222,15 @@ func (l *RateLimit) learn(ctx context.Context, c *call, p ratePermit, r *result,
 	if l.learned.Load() == nil {
 		l.learned.CompareAndSwap(nil, pace.NewTable())
 	}
+	if p.key == "" {
+		p.key = c.quota.String()
+	}
 	table := l.learned.Load()
 	if throttled {
-		advice := table.Throttled(c.quota.String(), c.paceAttempt(), r.RetryAfter)
+		advice := table.Throttled(p.key, c.paceAttempt(), r.RetryAfter)
 		r.freeRetry, r.contended, r.wastedRetry = advice.Free, advice.Persists, advice.Wasted
 	} else {
-		table.Answered(c.quota.String(), c.paceAttempt(), p.sentAt, r.Outcome == Success)
+		table.Answered(p.key, c.paceAttempt(), p.sentAt, r.Outcome == Success)
 	}
 	if table.News() {
 		c.reporter.emit(ctx, Event{Kind: EventPaceChange, Pace: table.Status().PerSecond})
