@@ -15,7 +15,7 @@
 // overloaded or asks for less. A Dependency learns all this from its calls, so one
 // that is made for each request protects nothing.
 //
-// For HTTP, give the Dependency to package bracehttp, and for SQL transactions to
+// For HTTP, give the Dependency to package bracehttp, and for database/sql to
 // package bracesql. Modules under contrib cover gRPC, pgx, Redis and OpenTelemetry.
 //
 // # Calling
@@ -55,8 +55,8 @@
 // # Errors
 //
 // By default an error from fn counts against the dependency, and is retried. The
-// package knows better for the errors of PostgreSQL drivers, go-redis and the AWS
-// SDK: sql.ErrNoRows, for example, is an answer. Tell it about others by marking
+// package knows better for the errors of common clients of databases, caches and cloud
+// APIs: sql.ErrNoRows, for example, is an answer. Tell it about others by marking
 // them, in fn or in [Config.Classify]:
 //
 //   - [Permanent] is a proper answer to a wrong request, and is not retried.

@@ -87,7 +87,7 @@ func label(err error) string {
 // In one that you make yourself, the policies read RetryAfter and any mark on Err.
 type Error struct {
 	Dependency string        // the dependency's name, if it has one
-	Reason     error         // why the call ended: an Err value above, or the context's or fallback's error
+	Reason     error         // why the call ended: an Err value above, or the error of the context, a fallback or a client
 	Err        error         // the last error from fn, or the detail of a refusal; may be nil
 	Attempts   int           // how many times fn ran
 	RetryAfter time.Duration // how long to stay away; 0 if not known

@@ -18,7 +18,7 @@ type GroupConfig struct {
 	// Member configures each key's standard chain, and its Name is the group's.
 	// A Budget or RateLimiter set here is one for all keys.
 	Member Config `json:"member" yaml:"member"`
-	// MaxMembers is how many keys the group remembers, at about 3.3 KB each.
+	// MaxMembers is how many keys the group remembers, at about 3 KB each.
 	// Default 65,536.
 	MaxMembers int `json:"max_members" yaml:"max_members"`
 	// MaxConcurrent caps the attempts in flight over all keys. Default 10,000.
